@@ -217,6 +217,13 @@ def quantised_depthwise(g):
     return quantised_convolution(g, depthwise=True)
 
 
+def quantised_deep_convolution(g):
+    channels, filters, size = g.pick([32, 40, 136]), g.pick([32, 45, 70]), g.between(9, 23, 2)
+    x = g.quantised(g.input(g.between(1, 2), channels, *size), 0.01, g.pick(["int8", "uint8"]))
+    kernel = g.quantised_weight(filters, channels, 3, 3, axis=0, depth=9 * channels)
+    return g.model(g.op("Conv", x, kernel, g.weight(filters), pads=g.between(0, 2, 4)))
+
+
 def quantised_matmul(g):
     channels, width, dtype = g.pick(CHANNELS), g.pick(CHANNELS), g.pick(["int8", "uint8"])
     x = g.quantised(g.input(g.between(1, 9), channels, 6, 6), 0.03, dtype)
@@ -237,6 +244,7 @@ ALL = [
     interpolation,
     quantised_convolution,
     quantised_depthwise,
+    quantised_deep_convolution,
     quantised_matmul,
 ]
 

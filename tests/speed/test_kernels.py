@@ -52,6 +52,25 @@ def test_half_precision(arithmetic, case, seed, monkeypatch):
     check(case, 200 + seed, "float16", tolerance=5e-2)
 
 
+@pytest.mark.parametrize("channels", [72, 80])
+def test_the_largest_integer_sums_do_not_overflow(channels, monkeypatch):
+    """Every weight and pixel is at the end of its range that makes one of Winograd's sums greatest."""
+    widening = machine.describe(NEON).dot
+    monkeypatch.setattr(pipeline, "describe", lambda t: replace(machine.describe(t), dot=widening))
+    g = cases.Graph(0)
+    parameters = g.constant(1), g.constant(0, "uint8")
+    x = g.op(
+        "DequantizeLinear", g.op("QuantizeLinear", g.input(1, channels, 10, 10), *parameters), *parameters
+    )
+    codes = g.constant(np.full((32, channels, 3, 3), -128), "int8")
+    model = g.model(g.op("Conv", x, g.op("DequantizeLinear", codes, g.constant(1), g.constant(0, "int8"))))
+    signs = np.resize([-1, -1, -1, 1, 1], 10)
+    feed = {"x0": np.tile(255 * (np.outer(signs, signs) > 0), (1, channels, 1, 1)).astype("float32")}
+    executable = harness.build(model)
+    assert "winograd" in executable.as_text()
+    harness.assert_close(harness.run(executable, feed), harness.reference(model, feed), 1e-5)
+
+
 def test_functions_over_their_whole_range():
     special = [0, np.inf, -np.inf, np.nan, 88.5, -86.5, 1e30, -1e30]
     small = np.geomspace(1e-20, 1, 200)

@@ -217,11 +217,12 @@ class Lowering:
 
     def _spectrum(self, node: Node) -> tuple[Anchor, Any, list[relax.Expr]]:
         image = self._contiguous(self._tensor(node.inputs[0], 1), 1)
-        return Spectrum(image.view, node.detail.before, node.detail.positions), None, [image.value]
+        spectrum = Spectrum(image.view, node.detail.before, node.detail.positions, node.dtype)
+        return spectrum, None, [image.value]
 
     def _winograd(self, node: Node) -> tuple[Anchor, Any, list[relax.Expr]]:
         spectrum, weights = node.inputs
-        winograd = Winograd(spectrum.shape[1], spectrum.shape[2], node.width, node.shape[2:])
+        winograd = Winograd(spectrum.shape[1], spectrum.shape[2], node.width, node.shape[2:], spectrum.dtype)
         tiling = self._library.tiling(winograd)
         packed = winograd.pack(self._machine, tiling, weights.detail)
         return winograd, tiling, [self._tensor(spectrum).value, weights_of(packed)]

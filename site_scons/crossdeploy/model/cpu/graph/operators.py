@@ -9,7 +9,7 @@ import numpy as np
 
 from crossdeploy.model.cpu.graph import products, quantisation, windows
 from crossdeploy.model.cpu.graph.nodes import Builder, Node, Unsupported
-from crossdeploy.model.cpu.graph.products import Sliding
+from crossdeploy.model.cpu.graph.sliding import Sliding
 from crossdeploy.model.cpu.views import Shape
 
 

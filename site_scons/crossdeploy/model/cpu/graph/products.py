@@ -1,35 +1,16 @@
 """Matrix products, and the convolutions that are products of a view of their input."""
 
-from dataclasses import dataclass, replace
-from math import ceil, prod
+from dataclasses import replace
+from math import prod
 
 import numpy as np
 
-from crossdeploy.model.cpu.graph import quantisation
+from crossdeploy.model.cpu.graph import quantisation, winograd
 from crossdeploy.model.cpu.graph.nodes import Builder, Node, Unsupported
-from crossdeploy.model.cpu.views import Shape
+from crossdeploy.model.cpu.graph.sliding import Sliding
 
 # An image with fewer channels than this is cheaper to read plane by plane than to transpose.
 FEW_CHANNELS = 5
-
-
-@dataclass(frozen=True)
-class Sliding:
-    """How a window moves over the spatial axes."""
-
-    taps: Shape
-    strides: Shape
-    dilations: Shape
-    before: Shape  # padding
-    positions: Shape
-
-    @property
-    def spans(self) -> Shape:
-        """How much of the padded input is read."""
-        axes = zip(self.positions, self.strides, self.taps, self.dilations, strict=True)
-        return tuple(
-            (count - 1) * stride + (taps - 1) * dilation + 1 for count, stride, taps, dilation in axes
-        )
 
 
 def float_weights(b: Builder, weights: Node) -> Node:
@@ -79,10 +60,8 @@ def matmul(b: Builder, left: Node, right: Node) -> Node:
 def convolution(b: Builder, x: Node, weights: Node, sliding: Sliding, groups: int) -> Node:
     """`x` is [batch, channel, *space] and `weights` [filter, channel of the group, *taps]."""
     batch, filters, space = x.shape[0], weights.shape[0], len(sliding.taps)
-    if groups == 1 and b.machine.winograd and _suits_winograd(b, weights, sliding):
-        tiles = batch * prod(ceil(size / 4) for size in sliding.positions)
-        spectrum = b.node("spectrum", [b.along(x, 1)], (36, tiles, x.shape[1]), 2, sliding)
-        return b.node("winograd", [spectrum, weights], (batch, filters, *sliding.positions), 1)
+    if groups == 1 and (result := winograd.convolution(b, x, weights, sliding)):
+        return result
     quantised = quantisation.per_tensor(x)
     if quantised and not quantisation.integer_weights(weights, list(range(1, space + 2))):
         quantised = None
@@ -109,14 +88,6 @@ def convolution(b: Builder, x: Node, weights: Node, sliding: Sliding, groups: in
         result = _product(b, x, float_weights(b, weights))
     result = b.reshape(b.permute(result, [1, 0, 2]), (batch, *sliding.positions, filters))
     return b.permute(result, [0, space + 1, *range(1, space + 1)])
-
-
-def _suits_winograd(b: Builder, weights: Node, sliding: Sliding) -> bool:
-    """Its transforms pay only if they serve many channels and pixels, and they need float32's precision."""
-    loadable = weights.op == "constant" and (weights.dtype == "float32" or b.machine.half_conversion)
-    plain = (sliding.taps, sliding.strides, sliding.dilations) == ((3, 3), (1, 1), (1, 1))
-    large = min(weights.shape[:2]) >= 32 and min(sliding.positions) >= 4 and prod(sliding.positions) >= 128
-    return b.dtype == "float32" and loadable and plain and large and weights.shape[1] % 8 == 0
 
 
 def _patches(b: Builder, x: Node, sliding: Sliding, fill: float) -> Node:

@@ -6,7 +6,8 @@ import numpy as np
 
 from crossdeploy.model.cpu.graph import quantisation
 from crossdeploy.model.cpu.graph.nodes import Builder, Node, Unsupported
-from crossdeploy.model.cpu.graph.products import Sliding, float_weights
+from crossdeploy.model.cpu.graph.products import float_weights
+from crossdeploy.model.cpu.graph.sliding import Sliding
 from crossdeploy.model.cpu.views import Shape
 
 _WIDEST = 32  # a row of taps is unrolled

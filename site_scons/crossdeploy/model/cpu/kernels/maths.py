@@ -31,7 +31,7 @@ def _like(x: Expr, value: float) -> Expr:
 
 
 def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
-    return intrinsic("llvm.fmuladd", a, b, c)
+    return intrinsic("llvm.fmuladd", a, b, c) if type_of(a)[0].startswith("float") else a * b + c
 
 
 def larger(code: Code, x: Expr, bound: Expr) -> Expr:

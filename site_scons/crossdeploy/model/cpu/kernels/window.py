@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from tvm import tirx
 
-from crossdeploy.model.cpu.graph.products import Sliding
+from crossdeploy.model.cpu.graph.sliding import Sliding
 from crossdeploy.model.cpu.kernels import maths
 from crossdeploy.model.cpu.kernels.code import Code, Expr, convert, load, number, offset, tile_start
 from crossdeploy.model.cpu.kernels.formula import Formula
@@ -155,6 +155,4 @@ class Window:
             return maths.larger(code, value, total)
         if self.kind == "sum":
             return total + value
-        return (
-            total + value * weight if self.sum_type == "int32" else maths.multiply_add(value, weight, total)
-        )
+        return maths.multiply_add(value, weight, total)

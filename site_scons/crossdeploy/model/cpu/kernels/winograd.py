@@ -2,6 +2,8 @@
 
 Transformed weights are four times the size, so they are not stored: each block is transformed in the
 cache just before it is used. The file stays small, and so does the traffic from memory.
+
+The image's and the weights' transforms have whole coefficients, so they serve quantised layers too, in int16.
 """
 
 import math
@@ -32,22 +34,25 @@ from crossdeploy.model.cpu.machine import Machine
 from crossdeploy.model.cpu.views import Shape, View
 
 _BLOCK_BYTES = 24 << 10  # of transformed weights, kept in the first-level cache
+_FRACTIONS = (1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24, 1)  # that each point's product is still owed
+# A transformed pixel and weight multiply to at most 18 * 255 * 49 * 128, and int32 holds 74 of those.
+_MOST_INTEGER_TERMS = 72
 
 
 def _plus(code: Code, a: Expr, factor: float, b: Expr) -> Expr:
     return code.let(multiply_add(b, number(factor, *type_of(b)), a))
 
 
-# The three transforms evaluate at 0, 1, -1, 2, -2 and infinity. The image's carries all the fractions.
+# The three transforms evaluate at 0, 1, -1, 2, -2 and infinity.
 def _of_image(code: Code, d: Sequence[Expr]) -> list[Expr]:
     even, odd = _plus(code, d[4], -4, d[2]), _plus(code, d[3], -4, d[1])
     far_even, far_odd = code.let(d[4] - d[2]), code.let(d[3] - d[1])
     return [
-        _plus(code, d[0] - d[2], 1 / 4, far_even),
-        code.let((even + odd) * (-1 / 6)),
-        code.let((even - odd) * (-1 / 6)),
-        code.let(_plus(code, far_even, 2, far_odd) * (1 / 24)),
-        code.let(_plus(code, far_even, -2, far_odd) * (1 / 24)),
+        _plus(code, far_even, 4, d[0] - d[2]),
+        code.let(even + odd),
+        code.let(even - odd),
+        _plus(code, far_even, 2, far_odd),
+        _plus(code, far_even, -2, far_odd),
         _plus(code, d[5] - d[3], -4, far_odd),
     ]
 
@@ -91,6 +96,7 @@ class Spectrum:
     image: View
     before: Shape
     positions: Shape
+    dtype: str
     depth = 0
 
     def tilings(self, machine: Machine) -> Iterator[None]:
@@ -98,7 +104,7 @@ class Spectrum:
 
     def emit(self, code: Code, tiling: None, formula: Formula) -> None:
         batches, channels = self.image.shape[:2]
-        lanes, tiles = code.machine.lanes("float32", channels), batches * math.prod(_tiles(self.positions))
+        lanes, tiles = code.machine.lanes(self.dtype, channels), batches * math.prod(_tiles(self.positions))
         with code.tasks(tiles, cycles=tiles * channels / lanes * 150) as (index,):
             batch, *corner = _corner(code, index, self.positions)
             base = code.let(self.image.offset + offset(self.image.axes[0], batch))
@@ -114,21 +120,22 @@ class Spectrum:
                 def pixel(y: int, x: int) -> Expr:
                     value = load(code.buffers[0], base + channel + starts[0][y] + starts[1][x], lanes)
                     inside = tirx.And(insides[0][y], insides[1][x])
-                    return tirx.Select(inside, convert(value, "float32"), number(0, "float32", lanes))
+                    return tirx.Select(inside, convert(value, self.dtype), number(0, self.dtype, lanes))
 
                 for x, values in enumerate(_both_ways(code, _of_image, pixel)):
                     for y, value in enumerate(values):
-                        formula.write_anchor(code, value, (y * 6 + x) * tiles + index, channel)
+                        formula.write(code, {0: value}, (y * 6 + x) * tiles + index, channel, lanes)
 
 
 @dataclass(frozen=True)
 class Winograd:
-    """Buffer 0 is a spectrum, and buffer 1 the weights, packed as [panel, y, channel, x, vector, lane]."""
+    """Buffer 0 is a spectrum, and buffer 1 the weights, as [panel, y, step, x, vector, lane, group]."""
 
     tiles: int
     channels: int  # a multiple of 8
     filters: int
     positions: Shape
+    dtype: str  # of the spectrum
 
     @property
     def depth(self) -> int:
@@ -137,11 +144,13 @@ class Winograd:
     def tilings(self, machine: Machine) -> Iterator[Tiling]:
         """Tilings worth trying, the one expected to be fastest first."""
         lanes = machine.lanes("float32", self.filters)
-        depth = ((self.channels, 1),)
-        shapes = tile.shapes(machine, "float32", ((self.tiles, self.channels),), depth, self.filters, lanes)
+        group, size = tile.group_of(machine, self.dtype), np.dtype(self.dtype).itemsize
+        depth = ((self.channels // group, group),)
+        shapes = tile.shapes(machine, self.dtype, ((self.tiles, self.channels),), depth, self.filters, lanes)
         for room, most_tiles in ((1, 64), (2, 64), (1, 32), (0.5, 128)):
             for height, breadth in [shape for shape in shapes if shape[1] <= 4][:4]:
-                most = max(8, _BLOCK_BYTES * room / (6 * breadth * lanes * 4))
+                most = max(8, _BLOCK_BYTES * room / (6 * breadth * lanes * size))
+                most = most if self.dtype == "float32" else min(most, _MOST_INTEGER_TERMS)
                 steps = max(part for part in range(8, int(most) + 1, 8) if self.channels % part == 0)
                 groups, panels = math.ceil(self.tiles / height), math.ceil(self.filters / (lanes * breadth))
                 chunks = math.ceil(self.tiles / most_tiles)
@@ -151,17 +160,16 @@ class Winograd:
     def pack(self, machine: Machine, tiling: Tiling, weights: np.ndarray) -> np.ndarray:
         """From [filter, channel, y, x]."""
         lanes = machine.lanes("float32", self.filters)
-        return (
-            pack_columns(weights.transpose(2, 1, 3, 0), lanes, tiling.vectors)
-            .transpose(3, 0, 1, 2, 4)
-            .ravel()
-        )
+        panels = pack_columns(weights.transpose(2, 1, 3, 0), lanes, tiling.vectors)
+        panels = panels.reshape(3, -1, tile.group_of(machine, self.dtype), *panels.shape[2:])
+        return panels.transpose(4, 0, 1, 3, 5, 2).ravel()
 
     def emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
         lanes, height, breadth = code.machine.lanes("float32", self.filters), tiling.rows, tiling.vectors
-        width, steps = lanes * breadth, tiling.depth
+        together = tile.group_of(code.machine, self.dtype)  # channels in one step
+        width, steps, loaded = lanes * breadth, tiling.depth // together, lanes * together
         groups, panels = math.ceil(self.tiles / height), math.ceil(self.filters / width)
-        most, blocks = math.ceil(groups / tiling.chunks), self.channels // steps
+        most, blocks = math.ceil(groups / tiling.chunks), self.channels // tiling.depth
         plane = most * height * width + lanes  # the spare vector keeps the 36 planes out of one cache set
         panel_size = 9 * self.channels * width
         cycles = self.tiles * self.channels * self.filters / lanes * 18
@@ -169,36 +177,41 @@ class Winograd:
         with code.tasks(tiling.chunks, panels, cycles=cycles) as (chunk, panel):
             first = code.let(quotient(chunk * groups, tiling.chunks))
             own = code.let(quotient((chunk + 1) * groups, tiling.chunks) - first)
-            block, products = code.scratch("float32", 6 * steps * width), code.scratch("float32", 36 * plane)
+            block = code.scratch(self.dtype, 6 * tiling.depth * width)
+            products = code.scratch("float32", 36 * plane)
             with code.loop(6) as y, code.loop(blocks) as turn:
-                self._transform_block(code, tiling, block, y, panel * panel_size + turn * (steps * 3 * width))
+                start = panel * panel_size + turn * (tiling.depth * 3 * width)
+                self._transform_block(code, block, y, start, steps, breadth, loaded)
                 with code.loop(6) as x, code.loop(own) as group:
                     row = (y * 6 + x) * self.tiles + tile_start(first + group, height, self.tiles)
-                    base = code.let(row * self.channels + turn * steps)
+                    base = code.let(row * self.channels + turn * tiling.depth)
                     done = code.let((((y * blocks + turn) * 6 + x) * own + group) * steps)
 
                     def weights(step: Expr, opening: bool) -> list[Expr]:
                         if opening and tiling.chunks == 1:
                             # Fetch the next panel meanwhile, a little at each step.
-                            pace = math.ceil(width / (4 * groups))
+                            pace = math.ceil(breadth * loaded / (4 * groups))
                             code.prefetch(code.buffers[1], (panel + 1) * panel_size + (done + step) * pace)
-                        start = code.let((x * steps + step) * width)
-                        return [load(block, start + v * lanes, lanes) for v in range(breadth)]
+                        start = code.let((x * steps + step) * (breadth * loaded))
+                        return [load(block, start + v * loaded, loaded) for v in range(breadth)]
 
                     starts = [base + index * self.channels for index in range(height)]
                     sums = tile.multiply(
-                        code, code.buffers[0], starts, ((steps, 1),), weights, breadth, lanes
+                        code, code.buffers[0], starts, ((steps, together),), weights, breadth, lanes
                     )
                     start = code.let((y * 6 + x) * plane + group * (height * width))
-                    add_to_held(code, products, start, [value for values in sums for value in values], turn)
+                    values = [convert(value, "float32") for values in sums for value in values]
+                    add_to_held(code, products, start, values, turn)
 
             pixels = code.scratch("float32", 16 * lanes)
             with code.loop(own) as group, code.loop(height) as member, code.loop(breadth) as v:
                 start = code.let((group * height + member) * width + v * lanes)
-                columns = _both_ways(
-                    code, _of_products, lambda y, x: load(products, (y * 6 + x) * plane + start, lanes)
-                )
-                for x, values in enumerate(columns):
+
+                def product(y: int, x: int) -> Expr:
+                    value = load(products, (y * 6 + x) * plane + start, lanes)
+                    return value * (_FRACTIONS[y] * _FRACTIONS[x])
+
+                for x, values in enumerate(_both_ways(code, _of_products, product)):
                     for y, value in enumerate(values):
                         code.store(pixels, (y * 4 + x) * lanes, value)
                 index = code.let(tile_start(first + group, height, self.tiles) + member)
@@ -210,20 +223,22 @@ class Winograd:
                     count = tirx.min(across - left, 4) if across % 4 else 4
                     formula.write_held(code, pixels, y * (4 * lanes), count, lanes, row, [column])
 
-    def _transform_block(self, code: Code, tiling: Tiling, block: Expr, y: Expr, start: Expr) -> None:
-        """Row `y` of the transformed weights of one block of channels, as [x, channel, vector, lane]."""
-        lanes = code.machine.lanes("float32", self.filters)
-        width, steps = lanes * tiling.vectors, tiling.depth
-        start = code.let(start)
+    def _transform_block(
+        self, code: Code, block: Expr, y: Expr, start: Expr, steps: int, vectors: int, lanes: int
+    ) -> None:
+        """Row `y` of the transformed weights of one block of channels, as [x, step, vector, lane]."""
+        width, start = lanes * vectors, code.let(start)
+        size = self.channels // tile.group_of(code.machine, self.dtype) * 3 * width
 
         def fill(combine: Callable[[Callable[[Expr], Expr]], Expr]) -> None:
-            with code.loop(steps) as step, code.loop(tiling.vectors) as v:
+            with code.loop(steps) as step, code.loop(vectors) as v:
 
                 def column(x: int) -> Expr:
                     at = code.let(start + (step * 3 + x) * width + v * lanes)
-                    size = self.channels * 3 * width
                     return code.let(
-                        combine(lambda row: convert(load(code.buffers[1], at + row * size, lanes), "float32"))
+                        combine(
+                            lambda row: convert(load(code.buffers[1], at + row * size, lanes), self.dtype)
+                        )
                     )
 
                 for x, value in enumerate(_of_weights(code, [column(x) for x in range(3)])):
@@ -232,5 +247,7 @@ class Winograd:
         with code.when(tirx.any(y < 1, y > 4)):
             fill(lambda tap: tap(quotient(y, 2)))
         with code.when(tirx.all(y >= 1, y <= 4)):
-            point = code.let(splat(convert(quotient(y + 1, 2) * (remainder(y, 2) * 2 - 1), "float32"), lanes))
+            point = code.let(
+                splat(convert(quotient(y + 1, 2) * (remainder(y, 2) * 2 - 1), self.dtype), lanes)
+            )
             fill(lambda tap: multiply_add(multiply_add(tap(2), point, tap(1)), point, tap(0)))

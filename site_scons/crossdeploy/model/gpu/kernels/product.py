@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import ceil, prod
 
-from crossdeploy.model.cpu.graph.products import Sliding
+from crossdeploy.model.cpu.graph.sliding import Sliding
 from crossdeploy.model.cpu.kernels.formula import Formula
 from crossdeploy.model.cpu.views import View
 from crossdeploy.model.gpu.kernels.code import LANES, Code, address, below

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, prod
 
-from crossdeploy.model.cpu.graph.products import Sliding
+from crossdeploy.model.cpu.graph.sliding import Sliding
 from crossdeploy.model.cpu.kernels.formula import Formula
 from crossdeploy.model.cpu.views import View
 from crossdeploy.model.gpu.kernels.code import Code, below, number

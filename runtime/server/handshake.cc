@@ -8,8 +8,8 @@ namespace crossdeploy {
 namespace {
 
 // A client sends the magic number, then the string "client:KEY[ -timeout=SECONDS]".
-constexpr int32_t kMagic = 0xff271;
-constexpr int32_t kWrongKey = kMagic + 2;
+constexpr int32_t kSessionMagic = 0xff271;
+constexpr int32_t kWrongKey = kSessionMagic + 2;
 constexpr size_t kHeaderBytes = 8;
 constexpr int32_t kMaxGreetingBytes = 1024;
 constexpr double kPatienceSeconds = 10;
@@ -31,11 +31,11 @@ Handshake::Handshake(Fd socket, std::string peer)
     : socket_(std::move(socket)), peer_(std::move(peer)), deadline_(Now() + kPatienceSeconds) {}
 
 size_t Handshake::ExpectedSize() const {
-  if (received_.size() >= sizeof kMagic && DecodeInt(received_.data()) != kMagic) {
+  if (received_.size() >= sizeof kSessionMagic && DecodeInt(received_.data()) != kSessionMagic) {
     throw std::runtime_error("wrong magic number; it is not a TVM client");
   }
   if (received_.size() < kHeaderBytes) return kHeaderBytes;
-  const int32_t length = DecodeInt(received_.data() + sizeof kMagic);
+  const int32_t length = DecodeInt(received_.data() + sizeof kSessionMagic);
   if (length < 0 || length > kMaxGreetingBytes) {
     throw std::runtime_error("its key has the impossible length " + std::to_string(length));
   }
@@ -60,7 +60,7 @@ std::optional<Greeting> Handshake::Read() {
 }
 
 Fd Handshake::Admit(const std::string& server_key) {
-  SendAll(socket_, EncodeInt(kMagic) + EncodeString("server:" + server_key), Now());
+  SendAll(socket_, EncodeInt(kSessionMagic) + EncodeString("server:" + server_key), Now());
   return std::move(socket_);
 }
 

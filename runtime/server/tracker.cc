@@ -7,7 +7,7 @@
 namespace crossdeploy {
 namespace {
 
-constexpr int32_t kMagic = 0x2f271;
+constexpr int32_t kTrackerMagic = 0x2f271;
 constexpr int32_t kMaxAnswerBytes = 1 << 20;
 constexpr double kAnswerSeconds = 3;
 constexpr double kUpdateSeconds = 1;
@@ -81,8 +81,8 @@ bool Tracker::Redeem(const std::string& ticket) {
 void Tracker::Register() {
   const double deadline = Now() + kAnswerSeconds;
   socket_ = Connect(options_.tracker_host, options_.tracker_port, deadline);
-  SendAll(socket_, EncodeInt(kMagic), deadline);
-  if (ReceiveExactly(socket_, sizeof kMagic, deadline) != EncodeInt(kMagic)) {
+  SendAll(socket_, EncodeInt(kTrackerMagic), deadline);
+  if (ReceiveExactly(socket_, sizeof kTrackerMagic, deadline) != EncodeInt(kTrackerMagic)) {
     throw std::runtime_error("it is not a TVM tracker");
   }
   Tell(Request(kUpdateInfo, "{\"key\": " + Quoted("server:" + options_.key) + ", \"addr\": [" +

@@ -16,6 +16,8 @@
 #include <runtime/vm/bytecode.cc>
 #include <runtime/vm/executable.cc>
 #include <runtime/vm/vm.cc>
+// GCC's optimiser refers to this file's class from the endpoint, though nothing makes one.
+#include <runtime/rpc/rpc_channel.cc>
 #include <runtime/rpc/rpc_endpoint.cc>
 #include <runtime/rpc/rpc_local_session.cc>
 #include <runtime/rpc/rpc_module.cc>

@@ -35,6 +35,7 @@ def miniature(project):
     for pattern in ("tvm/*.cc", "api/*.cc", "server/*.cc", "runner/*.c"):
         for file in runtime.glob(pattern):
             file.unlink()
+    (runtime / "library.cc").write_text('#include "api/answer.cc"\n')
     (runtime / "api/answer.h").write_text("#define ANSWER 42\n")
     (runtime / "api/answer.cc").write_text(_LIBRARY)
     (runtime / "exports.map").write_text("{ global: cd_*; local: *; };\n")

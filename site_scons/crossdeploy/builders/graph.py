@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,21 @@ class _Opaque:
 
     def __call__(self, target: Any, source: Any, env: Any) -> int:
         return self._act()
+
+
+class _Queue(set[Any]):
+    """The nodes that wait for a node. From a plain set, SCons would start them in any order."""
+
+    def __init__(self) -> None:
+        self._arrivals: list[Any] = []
+
+    def add(self, node: Any) -> None:
+        if node not in self:
+            self._arrivals.append(node)
+        super().add(node)
+
+    def __iter__(self) -> Iterator[Any]:
+        return reversed(self._arrivals)  # SCons puts them on a stack
 
 
 class Graph:
@@ -101,6 +116,7 @@ class Graph:
         nodes = builder(
             self.env, [self.env.fs.File(str(file)) for file in files], [self.env.Value(signature), *sources]
         )
+        nodes[0].waiting_parents = _Queue()
         self.env.Precious(nodes)
         self.env.NoCache(nodes)
         if key not in files:

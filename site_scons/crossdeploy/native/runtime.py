@@ -23,7 +23,8 @@ SOURCES = SHIPPED / "runtime"
 LIBRARY = "libtvm_runtime.so"
 RUN_PATH = "-Wl,-rpath,$ORIGIN/../lib"
 _WHEELS = {"tvm": "apache-tvm", "tvm_ffi": "apache-tvm-ffi"}
-_LIBRARY_UNITS = ("tvm/*.cc", "api/*.cc", "server/*.cc")
+# The slowest come first: one that starts last leaves the other cores idle.
+_LIBRARY_UNITS = ("tvm/runtime.cc", "tvm/ffi.cc", "library.cc", "tvm/sort.cc")
 _PROGRAM_UNITS = {"tvm_rpc": "server/main.c", "model_run": "runner/*.c"}
 _INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 

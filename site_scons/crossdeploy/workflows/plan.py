@@ -166,10 +166,11 @@ class Assembly:
     def _files(
         self, runtime: Runtime, parts: Parts, models: Mapping[str, Built], products: Mapping[Product, Built]
     ) -> Iterator[tuple[Built | Path, str, str]]:
+        # Steps start in this order, and a model is slow to compile.
+        yield from ((library, "models", "model") for library in models.values())
         yield runtime.library, "lib", "runtime"
         yield from ((program, "bin", "runtime") for program in runtime.programs)
         yield from ((library, "lib", "runtime") for library in parts.libraries)
-        yield from ((library, "models", "model") for library in models.values())
         yield from ((built, product.folder, "project") for product, built in products.items())
         yield from ((path, "lib", "prebuilt") for path in (*self.board.libraries, *parts.prebuilt))
         yield from ((path, "bin", "prebuilt") for path in self.board.programs)

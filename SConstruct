@@ -8,7 +8,7 @@ variables = Variables()
 variables.Add(EnumVariable("suite", "The tests that 'scons test' runs", "core", ("core", "ci", "full")))
 
 env = crossdeploy.environment(variables)
-Default(env.Bundle())
+env.Default(env.Bundle())
 
 
 def run_tests(target, source, env):
@@ -16,4 +16,4 @@ def run_tests(target, source, env):
     return subprocess.call([sys.executable, "-m", "pytest", "--suite", env["suite"], *workers])
 
 
-AlwaysBuild(env.Alias("test", [], Action(run_tests, None)))
+env.AlwaysBuild(env.Alias("test", [], env.Action(run_tests, None)))

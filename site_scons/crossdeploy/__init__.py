@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from typing import Any
 
@@ -23,6 +24,12 @@ def environment(variables: Any = None, **defaults: object) -> Any:
         raise SystemExit("crossdeploy does not run on Windows itself: run it in WSL")
     if not all(map(find_distribution, ("apache-tvm", "pyyaml", "pyelftools"))):
         raise SystemExit("crossdeploy's requirements are not installed here: run ./sconsw in place of scons")
-    from crossdeploy.builders.environment import make_environment
-
+    collecting = gc.isenabled()
+    gc.disable()  # imports leave no garbage, and looking for it slows every run
+    try:
+        from crossdeploy.builders.environment import make_environment
+    finally:
+        gc.freeze()
+        if collecting:
+            gc.enable()
     return make_environment(variables, defaults)

@@ -63,7 +63,9 @@ class _Queue(set[Any]):
 
 class Graph:
     def __init__(self, env: Any, session: Session) -> None:
-        self.env = env
+        self.env = env.Clone()
+        # Steps have their own cache. Left unsaid, SCons would search for every tool only to learn this.
+        self.env.CacheDir(None)
         self.session = session
         values = session.values
         self.cache = open_cache(values["cache"], values.size("cache_size"), session.store)

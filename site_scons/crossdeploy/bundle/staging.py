@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from crossdeploy.bundle.audit import audit
 from crossdeploy.bundle.closure import Closure, Root, find_closure
 from crossdeploy.bundle.findings import apply_waivers
+from crossdeploy.bundle.folders import BUNDLE, SYMBOLS, PrivateFolders
 from crossdeploy.bundle.manifest import write_manifest
 from crossdeploy.bundle.placing import place_members
 from crossdeploy.bundle.sbom import write_sbom
@@ -23,16 +23,6 @@ from crossdeploy.core.errors import raise_all
 from crossdeploy.core.files import files_under, read_json, write_json
 from crossdeploy.native.cmake import LICENSES
 from crossdeploy.native.kernel.finish import INSTALLER
-
-BUNDLE = "bundle"
-SYMBOLS = "symbols"
-
-
-@dataclass(frozen=True)
-class PrivateFolders:
-    """This machine's folders. Where they are changes no result, so they are not signed."""
-
-    folders: tuple[str, ...] = field(compare=False)
 
 
 def gather_roots(

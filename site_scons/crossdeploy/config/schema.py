@@ -37,6 +37,7 @@ _TYPE_WORDS = {
 @functools.cache
 def load_schema(kind: str) -> dict[str, Any]:
     """Return a kind's schema, with every `$ref` written out, and the names that other packages add."""
+    read = functools.cache(lambda file: read_json(SCHEMAS / file))
 
     def inline(part: Any, file: str) -> Any:
         if isinstance(part, list):
@@ -47,9 +48,9 @@ def load_schema(kind: str) -> dict[str, Any]:
         if "$ref" not in part:
             return own
         other, _, name = part["$ref"].partition("#/$defs/")
-        return inline(read_json(SCHEMAS / (other or file))["$defs"][name], other or file) | own
+        return inline(read(other or file)["$defs"][name], other or file) | own
 
-    schema = inline(read_json(SCHEMAS / f"{kind}.json"), f"{kind}.json")
+    schema = inline(read(f"{kind}.json"), f"{kind}.json")
     if kind == "toolchain":
         schema["properties"]["kind"]["enum"] += plugins.provided(plugins.TOOLCHAIN_KINDS)
     if kind == "board":

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ from crossdeploy.core.locations import PACKAGE, installed_version
 
 # What a child process may compute with.
 CHILD_WHEELS = ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "onnxruntime", "pillow")
-_OUR_MODULE = re.compile(r"\bcrossdeploy((?:\.\w+)+)(?: import (\([^)]*\)|.*))?")
+_OUR_MODULE = re.compile(r"crossdeploy((?:\.\w+)+)(?: import (\([^)]*\)|.*))?")
 
 
 @dataclass(frozen=True)
@@ -136,10 +137,8 @@ def _plain(value: Any, inputs: list[Built]) -> object:
 
 @functools.cache
 def _module_file(dotted: str) -> str | None:
-    base = PACKAGE.joinpath(*dotted.split("."))
-    return next(
-        (str(file) for file in (base.with_suffix(".py"), base / "__init__.py") if file.is_file()), None
-    )
+    base = f"{PACKAGE}/{dotted.replace('.', '/')}"
+    return next(filter(os.path.isfile, (f"{base}.py", f"{base}/__init__.py")), None)
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from crossdeploy.config.board import Board
 from crossdeploy.config.model import Model
@@ -14,10 +14,12 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import SHIPPED
 from crossdeploy.core.steps import Built, Step, variant_name
 from crossdeploy.model.backends import Job, find_backend
-from crossdeploy.model.npu.backend import NpuBackend
 from crossdeploy.model.precision.plan import Reduced, plan_precision
 from crossdeploy.model.sources.plan import OriginalPlan, fetch, plan_original, plan_own_answer
 from crossdeploy.provision.store import Store
+
+if TYPE_CHECKING:
+    from crossdeploy.model.npu.backend import NpuBackend
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +53,7 @@ class ModelPlan:
     def npu(self) -> NpuBackend | None:
         """If set, the step of `objects` also leaves shipped/, for the bundle's models/, and simulated/."""
         backend = find_backend(self.backend)
-        return backend if isinstance(backend, NpuBackend) else None
+        return cast("NpuBackend", backend) if hasattr(backend, "simulator") else None
 
 
 def plan_model(model: Model, board: Board, request: Request, store: Store) -> ModelPlan:
@@ -100,7 +102,7 @@ def plan_model(model: Model, board: Board, request: Request, store: Store) -> Mo
         arguments={"verdicts": verdicts, "name": model.name, "backend": name},
         cacheable=False,
     )
-    reduce = backend.reduce if isinstance(backend, NpuBackend) else plan_precision
+    reduce = getattr(backend, "reduce", plan_precision)
     reduced = reduce(job, sample, checked)
     own_answer = original.export and plan_own_answer(model, original.export, sample, job.inputs, checked)
     reference = own_answer or Step(

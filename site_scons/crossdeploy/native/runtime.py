@@ -26,7 +26,7 @@ _WHEELS = {"tvm": "apache-tvm", "tvm_ffi": "apache-tvm-ffi"}
 # The slowest come first: one that starts last leaves the other cores idle.
 _LIBRARY_UNITS = ("tvm/runtime.cc", "tvm/ffi.cc", "library.cc", "tvm/sort.cc")
 _PROGRAM_UNITS = {"tvm_rpc": "server/main.c", "model_run": "runner/*.c"}
-_INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+_INCLUDE = re.compile(r'#\s*include\s*["<]([^">]+)[">]')
 
 
 @dataclass(frozen=True, kw_only=True)

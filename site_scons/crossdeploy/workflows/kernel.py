@@ -39,9 +39,7 @@ class KernelPlan:
     licenses: Built
 
 
-def plan_kernel(board: Board, project: Path, request: Request, store: Store) -> KernelPlan | None:
-    if not (kernel := board.kernel):
-        return None
+def plan_kernel(kernel: Kernel, board: Board, project: Path, request: Request, store: Store) -> KernelPlan:
     what = f"kernel headers of {board.name}"
     roots = [store.folder(source, f"{what}, part {n}") for n, source in enumerate(kernel.headers, 1)]
     headers = find_headers(roots, kernel)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from crossdeploy.bundle.staging import BUNDLE, SYMBOLS, PrivateFolders
+from crossdeploy.bundle.folders import BUNDLE, SYMBOLS, PrivateFolders
 from crossdeploy.bundle.system import System
 from crossdeploy.config.board import Board
 from crossdeploy.config.request import Request
@@ -25,7 +25,6 @@ from crossdeploy.native.toolchains import BoardTools
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.accuracy import plan_gate
 from crossdeploy.workflows.fallbacks import Fallback
-from crossdeploy.workflows.kernel import plan_kernel
 from crossdeploy.workflows.licenses import license_copies
 
 # The installed wheels that decide a bundle's bytes.
@@ -100,7 +99,11 @@ class Assembly:
             )
             for plan in self.models
         }
-        kernel = plan_kernel(board, self.project, request, store)
+        kernel = None
+        if board.kernel:
+            from crossdeploy.workflows.kernel import plan_kernel  # slow to load, and seldom needed
+
+            kernel = plan_kernel(board.kernel, board, self.project, request, store)
         folder = request.build_dir / "bundles" / name
         staged = Step(
             verb="audit",

@@ -85,6 +85,7 @@ class Backend(Protocol):
     """It may also have:
 
     - `parts(site: Site) -> Parts`
+    - `reduce`, in place of `plan_precision`
     - `examine(board: Board, device: Shell) -> Iterable[Observation]`
     """
 

@@ -19,7 +19,7 @@ _SCHEMAS = ("board", "model", "toolchain", "nightly")
 _SCONSTRUCT = """import crossdeploy
 
 env = crossdeploy.environment()  # reads target=, model= and the rest
-Default(env.Bundle())
+env.Default(env.Bundle())
 """
 _BOARD = """description: My board
 extends: linux-arm64  # 'scons list' shows the other families

@@ -1,5 +1,5 @@
 // The C API and the RPC server, as one unit: each file by itself would parse and instantiate
-// the same templates again, which takes three times as long.
+// the same templates again, which takes over twice as long.
 #include "api/library.cc"
 
 #include "api/c_api.cc"

@@ -25,7 +25,7 @@ class Gpu {
   const cd_gpu_table& table();
   const cd_gpu_limits& limits();
 
-  // Throws the library's error, in a form that keeps its status on the way through TVM.
+  // Throws the library's error, if there is one.
   void Check(cd_status status) const;
 
   // Held for a whole run, so that two models' commands do not mingle.
@@ -42,6 +42,9 @@ class Gpu {
   bool open_ = false;
   cd_gpu_limits limits_{};
 };
+
+// Throws an error that keeps its status on the way through TVM.
+[[noreturn]] void ThrowGpuError(cd_status status, const std::string& message);
 
 // The status that an exception stands for, if it came from a GPU; else `otherwise`.
 cd_status GpuStatusOf(const std::exception& error, cd_status otherwise);

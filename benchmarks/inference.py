@@ -57,7 +57,7 @@ class Subject:
         subprocess.run(scons, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
         store = Store(home=home(), lock=Lock.read(ROOT / FILE_NAME))
         request = Request(build_dir=ROOT / "build", out_dir=WORK)
-        self.plan = plan_model(load_model(CATALOG, model), HOST, request, store)
+        self.plan = plan_model(load_model(CATALOG, model), HOST, request, CATALOG, store)
         self.name = self.plan.model.name
         self.bundle = WORK / f"host-{self.name}"
 

@@ -22,6 +22,7 @@ from pathlib import Path
 
 from crossdeploy.core.archives import unpack
 from crossdeploy.core.files import replacing
+from support.outside import private_apt
 
 _CLONE_NEWNET = 0x40000000
 _DAEMON_PORT = 6520
@@ -237,8 +238,7 @@ def _adbd_packages(folder):
     """Download adbd and what it needs. Installing it would start it, unauthenticated, on every interface."""
     if not folder.exists():
         with replacing(folder) as fresh:
-            (fresh / "lists/partial").mkdir(parents=True)
-            (fresh / "cache").mkdir()
+            fresh.mkdir()
 
             def apt(*words):
                 return subprocess.check_output(["apt-get", *words], cwd=fresh, text=True)
@@ -251,11 +251,9 @@ def _adbd_packages(folder):
             settings = {
                 "Dir::Etc::SourceList": fresh / "sources.list",
                 "Dir::Etc::SourceParts": "-",
-                "Dir::State::Lists": fresh / "lists",
-                "Dir::Cache": fresh / "cache",
                 "APT::Default-Release": "bookworm-backports",
             }
-            private = [f"-o{name}={value}" for name, value in settings.items()]
+            private = private_apt(fresh, settings)
             apt(*private, "update")
             simulated = apt(*private, "--simulate", "--no-install-recommends", "install", "adbd")
             apt(*private, "download", *re.findall(r"^Inst (adbd|\S*lib\S+) ", simulated, re.MULTILINE))

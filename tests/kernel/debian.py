@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crossdeploy.core.archives import unpack
 from crossdeploy.core.files import files_under, locked, replacing
-from support.outside import debian_arm64_root
+from support.outside import arm64_apt, debian_arm64_root
 
 _INIT = """#!/bin/busybox sh
 /bin/busybox mkdir -p /proc /dev /sbin /usr/bin /usr/sbin
@@ -69,8 +69,7 @@ def debian_kernel():
 
 
 def _download(apt, folder):
-    options = ["-oAPT::Architecture=arm64", "-oAPT::Architectures=arm64", f"-oDir::Cache={apt}/cache"]
-    options += [f"-oDir::State::Lists={apt}/lists", f"-oDir::State::status={apt}/status"]
+    options = arm64_apt(apt)
 
     def needs(*packages):
         listed = subprocess.check_output(["apt-cache", *options, "depends", *packages], text=True)

@@ -19,7 +19,7 @@ def plan(file: Path, target="host", **request):
     folder = file.parent
     catalog, store = Catalog(folder), Store(home=home(), lock=Lock(folder / "crossdeploy.lock"))
     request = Request(build_dir=folder / "build", out_dir=folder / "dist", **request)
-    return plan_model(load_model(catalog, file), load_board(catalog, target), request, store)
+    return plan_model(load_model(catalog, file), load_board(catalog, target), request, catalog, store)
 
 
 def run(*steps):

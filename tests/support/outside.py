@@ -36,17 +36,23 @@ def debian_arm64_root(*packages):
     return root / "root"
 
 
-def _download(folder, packages):
+def private_apt(folder, settings):
+    """Return the options with which apt keeps its lists and downloads in a folder, not in the system's."""
     for part in ("lists/partial", "cache/archives/partial"):
-        (folder / part).mkdir(parents=True)
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    places = {"Dir::State::Lists": folder / "lists", "Dir::Cache": folder / "cache"}
+    return [f"-o{name}={value}" for name, value in (places | settings).items()]
+
+
+def arm64_apt(folder):
+    """The same, for an arm64 system with nothing installed."""
+    architecture = dict.fromkeys(("APT::Architecture", "APT::Architectures"), "arm64")
+    options = private_apt(folder, architecture | {"Dir::State::status": folder / "status"})
     (folder / "status").touch()
-    settings = {
-        "APT::Architecture": "arm64",
-        "APT::Architectures": "arm64",
-        "Dir::State::Lists": folder / "lists",
-        "Dir::State::status": folder / "status",
-        "Dir::Cache": folder / "cache",
-    }
-    apt = ["apt-get", "-qq", "-y", *(f"-o{name}={value}" for name, value in settings.items())]
+    return options
+
+
+def _download(folder, packages):
+    apt = ["apt-get", "-qq", "-y", *arm64_apt(folder)]
     subprocess.run([*apt, "update"], capture_output=True, check=False)  # other sources may be out of reach
     subprocess.run([*apt, "install", "--download-only", "--no-install-recommends", *packages], check=True)

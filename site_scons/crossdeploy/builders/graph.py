@@ -64,8 +64,9 @@ class _Queue(set[Any]):
 class Graph:
     def __init__(self, env: Any, session: Session) -> None:
         self.env = env.Clone()
-        # Steps have their own cache. Left unsaid, SCons would search for every tool only to learn this.
+        # Left unsaid, these come from SCons's default environment, which takes long to make.
         self.env.CacheDir(None)
+        self.env.Decider("content")
         self.session = session
         values = session.values
         self.cache = open_cache(values["cache"], values.size("cache_size"), session.store)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from crossdeploy.config.board import Board
+from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import Model
 from crossdeploy.config.request import Request
 from crossdeploy.core.errors import UserError
@@ -56,7 +57,7 @@ class ModelPlan:
         return cast("NpuBackend", backend) if hasattr(backend, "simulator") else None
 
 
-def plan_model(model: Model, board: Board, request: Request, store: Store) -> ModelPlan:
+def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, store: Store) -> ModelPlan:
     """Fetch what the model needs, which raises Unavailable if it cannot be had, and plan the rest."""
     name = request.backend or board.default_backend
     if name not in board.backends:
@@ -91,6 +92,7 @@ def plan_model(model: Model, board: Board, request: Request, store: Store) -> Mo
         sample=sample,
         folder=folder,
         request=request,
+        catalog=catalog,
         store=store,
     )
     verdicts = backend.survey(job)

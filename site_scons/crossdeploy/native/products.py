@@ -10,10 +10,10 @@ from crossdeploy.config.board import Board
 from crossdeploy.config.request import Request
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Pinned, Step, variant_name
-from crossdeploy.native.commands import Launch, Word
+from crossdeploy.native.commands import Word
 from crossdeploy.native.compiler import Compiler
 from crossdeploy.native.runtime import RUN_PATH, SOURCES, Runtime
-from crossdeploy.native.steps import Recipe, unit_words
+from crossdeploy.native.steps import Recipe, unit_arguments, unit_words
 
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 COMPILE_OWN_UNIT = "crossdeploy.native.own_units:compile_own_unit"
@@ -113,7 +113,6 @@ class Workshop:
         return next(filter(Path.is_file, files), f"-l{library}")
 
     def _unit(self, product: Product, source: Path, recipe: Recipe, folder: Path, where: str) -> Built:
-        is_c = source.suffix == ".c"
         headers: list[Path | Built] = [
             *product.include_dirs,
             SOURCES / "include",
@@ -126,19 +125,14 @@ class Workshop:
         hidden |= {step.folder: name for name, step in self.packages.items()}
         flags: list[Word] = [("-I", _unsigned(path)) for path in headers]
         flags += [("-ffile-prefix-map=", _unsigned(path), f"={name}") for path, name in hidden.items()]
-        own_flags = product.c_flags if is_c else product.cxx_flags
-        launcher = self.request.launcher
+        words = unit_words(recipe, _unsigned(source), flags)
+        words += product.c_flags if source.suffix == ".c" else product.cxx_flags
         step = Step(
             verb="compile",
             subject=f"{shown(source)} ({where})",
             folder=folder / f"{source.name}-{variant_name(str(source))}",
             function=COMPILE_OWN_UNIT,
-            arguments={
-                "driver": self.compiler.cc if is_c else self.compiler.cxx,
-                "words": [*unit_words(recipe, _unsigned(source), flags), *own_flags],
-                "env": self.compiler.env,
-                "launch": Launch((launcher, str(self.compiler.unit_wrapper(source))) if launcher else ()),
-            },
+            arguments=unit_arguments(self.compiler, source, words, self.request.launcher),
             after=(self.runtime.probe,),
         )
         return step / "unit.o"

@@ -68,6 +68,15 @@ def unit_words(recipe: Recipe, source: os.PathLike[str], flags: Sequence[Word]) 
     return [standard, *flags, *recipe.compile_flags, "-c", source, "-o", "unit.o"]
 
 
+def unit_arguments(compiler: Compiler, source: Path, words: list[Word], launcher: str) -> dict[str, object]:
+    return {
+        "driver": compiler.cc if source.suffix == ".c" else compiler.cxx,
+        "words": words,
+        "env": compiler.env,
+        "launch": Launch((launcher, str(compiler.unit_wrapper(source))) if launcher else ()),
+    }
+
+
 def compile_step(
     recipe: Recipe,
     folder: Path,
@@ -79,11 +88,8 @@ def compile_step(
     after: tuple[Step, ...],
 ) -> Built:
     """`headers` are those that can change. Pinned ones count through the flags that name their folders."""
-    compiler, is_c = recipe.compiler, source.suffix == ".c"
-    driver = compiler.cc if is_c else compiler.cxx
     words = unit_words(recipe, source, flags)
-    launch = Launch((launcher, str(compiler.unit_wrapper(source))) if launcher else ())
-    arguments = {"driver": driver, "words": words, "env": compiler.env, "headers": headers, "launch": launch}
+    arguments = unit_arguments(recipe.compiler, source, words, launcher) | {"headers": headers}
     function = "crossdeploy.native.commands:compile_unit"
     step = Step(
         verb="compile", subject=subject, folder=folder, function=function, arguments=arguments, after=after

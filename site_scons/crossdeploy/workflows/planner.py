@@ -93,7 +93,7 @@ class Planner:
             if failed := self._known.get(("unavailable", id(model))):
                 raise failed
             try:
-                return plan_model(model, board, request, self.store)
+                return plan_model(model, board, request, self.catalog, self.store)
             except Unavailable as reason:
                 self._known["unavailable", id(model)] = reason
                 raise

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from crossdeploy.config.board import Board
+from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import Model
 from crossdeploy.config.request import BACKENDS, Request
 from crossdeploy.core.errors import UserError
@@ -30,6 +31,7 @@ class Job:
     sample: Built  # a folder: the inputs that the bundle carries
     folder: Path  # the model's steps go under it
     request: Request
+    catalog: Catalog
     store: Store
 
     def facts(self, backend: str) -> Mapping[str, object]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 from pathlib import Path
 
-from crossdeploy.config.documents import Catalog
 from crossdeploy.core import plugins
 from crossdeploy.core.digests import file_digest
 from crossdeploy.core.locations import shown
@@ -57,7 +56,7 @@ class OutsideBackend:
             in_child=True,
             after=(checked.step,),
         )
-        compiler = find_tools(Catalog(board.toolchain.parent.parent), job.store, board).user
+        compiler = find_tools(job.catalog, job.store, board).user
         compiled = Step(
             verb="compile",
             subject=f"{name} ({board.arch.name}, {compiler.name})",

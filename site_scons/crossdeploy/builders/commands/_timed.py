@@ -1,0 +1,28 @@
+"""What `profile` and `tune` share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.variables import Variable
+from crossdeploy.device.connect import open_device
+from crossdeploy.workflows.timing import Timer, refuse_other_backends
+from crossdeploy.workflows.verify import verify_steps
+
+THREADS = Variable("threads", "0 takes the board file's count, or one for each big core", "0")
+
+
+def timed_job(session: Session, command: str, work: Callable[[Timer], None]) -> Job:
+    """Return the job that builds the bundle, and then calls `work` for each of its models."""
+    session.models()  # there must be one
+    threads, bundle = session.values.integer("threads"), session.bundle()
+    refuse_other_backends(bundle, command)
+
+    def run() -> None:
+        device = open_device(session.request.device, bundle.board, session.store)
+        session.claim_build_dir()
+        for model in bundle.models:
+            work(Timer(bundle, model, device, threads))
+
+    return Job(run, [bundle], verify_steps(bundle))

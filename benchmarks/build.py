@@ -28,7 +28,7 @@ from crossdeploy.provision.store import Store
 
 SCONS = (sys.executable, "-m", "SCons", "-Q", "-j2")
 BUILD = ("target=linux-arm64", "model=resnet18")
-SCONSTRUCT = "import crossdeploy\nenv = crossdeploy.environment()\nenv.Default(env.Bundle())\n"
+SCONSTRUCT = "import crossdeploy\nDefault(crossdeploy.environment().Bundle())\n"
 NO_OP_ROUNDS = 15
 
 
@@ -96,11 +96,8 @@ def interleaved(*commands: tuple[Path, tuple[str, ...]]) -> list[float]:
 
 
 def no_op(root: Path, ready: Path) -> None:
-    # SCons's global functions first look for every tool that it knows.
-    plain = project(root / "plain", SCONSTRUCT.replace("env.Default", "Default"))
-    ours, searching, empty = interleaved((ready, BUILD), (plain, BUILD), (project(root / "empty", ""), ()))
+    ours, empty = interleaved((ready, BUILD), (project(root / "empty", ""), ()))
     print(f"no-op: {ours:.3f} s, {ours / empty:.2f}x an empty SConstruct ({empty:.3f} s)")
-    print(f"no-op with the global Default: {searching:.3f} s, {searching / empty:.2f}x")
     many = project(root / "many")
     (many / "targets").mkdir()
     for n in range(100):

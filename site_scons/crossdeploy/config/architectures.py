@@ -12,7 +12,6 @@ from pathlib import Path
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     name: str
-    elf_machine: str
     bits: int
     float_abi: str  # as ELF headers state it; empty where there is only one
     gnu_triple: str
@@ -32,7 +31,6 @@ ARCHITECTURES = {
     for arch in (
         Architecture(
             name="aarch64",
-            elf_machine="EM_AARCH64",
             bits=64,
             float_abi="",
             gnu_triple="aarch64-linux-gnu",
@@ -46,7 +44,6 @@ ARCHITECTURES = {
         ),
         Architecture(
             name="armv7",
-            elf_machine="EM_ARM",
             bits=32,
             float_abi="hard",
             gnu_triple="arm-linux-gnueabihf",
@@ -61,7 +58,6 @@ ARCHITECTURES = {
         ),
         Architecture(
             name="riscv64",
-            elf_machine="EM_RISCV",
             bits=64,
             float_abi="lp64d",
             gnu_triple="riscv64-linux-gnu",
@@ -76,7 +72,6 @@ ARCHITECTURES = {
         ),
         Architecture(
             name="x86_64",
-            elf_machine="EM_X86_64",
             bits=64,
             float_abi="",
             gnu_triple="x86_64-linux-gnu",

@@ -9,7 +9,6 @@ from crossdeploy.core.elf import read_elf
 from crossdeploy.core.errors import UserError
 from crossdeploy.native.commands import SCRATCH, Word, run_compiler
 
-SOURCE = f"{SCRATCH}/probe.cc"
 OUTPUT = "probe"
 _PROGRAM = """
 #if __cplusplus < 202002L

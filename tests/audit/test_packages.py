@@ -58,7 +58,7 @@ def test_packages_depend_on_each_other_and_rebuild_only_when_their_inputs_change
     project.write("vendor/my top/top.c", main.replace("+ 0", "+ 2"))
     assert rebuilt(40) == ["top"]
     commands = json.loads((project.folder / "build/compile_commands.json").read_text())
-    assert {"answer.cc", "base.cc", "top.c"} <= {Path(entry["file"]).name for entry in commands}
+    assert {"library.cc", "base.cc", "top.c"} <= {Path(entry["file"]).name for entry in commands}
     bundle = project.folder / "dist/board-runtime"
     assert (bundle / "lib/libbase.so.1").exists() and (bundle / "licenses/base/LICENSE").exists()
     assert board.run_moved(bundle, "top") == "42 top/helper.c"

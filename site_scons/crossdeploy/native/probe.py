@@ -7,7 +7,7 @@ from pathlib import Path
 
 from crossdeploy.core.elf import read_elf
 from crossdeploy.core.errors import UserError
-from crossdeploy.native.commands import SCRATCH, Word, run_compiler
+from crossdeploy.native.commands import Word, run_compiler
 
 OUTPUT = "probe"
 _PROGRAM = """

@@ -158,4 +158,5 @@ def test_the_workflow_passes_actionlint():
 @pytest.mark.full
 def test_the_shipped_matrix_passes_with_no_ndk(project):
     project.scons("nightly", f"matrix={REPOSITORY / 'nightly.yaml'}")
-    assert list(statuses(project.folder / "dist").values()).count("passed") >= 9
+    cells = json.loads((project.folder / "dist/index.json").read_text())["cells"]
+    assert [cell["status"] for cell in cells if not cell["optional"]] == ["passed"] * 8

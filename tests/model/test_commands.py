@@ -96,6 +96,8 @@ def test_a_sensitive_layer_fails_int8_and_mixed_keeps_it_in_float(project):
     assert not list(project.folder.glob("dist/host-*"))
     assert "1 of 4 layers in float: sensitive" in project.scons(*arguments, "precision=mixed").output
     assert project.scons(*arguments[1:], "precision=mixed").work == []
+    cached = project.scons(*arguments[1:], "precision=mixed", "build_dir=second").output
+    assert "cached    choose" in cached and "1 of 4 layers in float: sensitive" in cached
 
 
 @pytest.mark.ci

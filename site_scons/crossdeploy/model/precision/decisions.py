@@ -55,6 +55,12 @@ def save_copy(out: Path, *, decisions: Path, destination: str) -> list[Path]:
     return [Path(destination)]
 
 
+def list_float_layers(out: Path, *, layers: Path) -> None:
+    found = read_json(layers)
+    names = f": {', '.join(found['float'])}" if found["float"] else ""
+    terminal.announce("keep", f"{len(found['float'])} of {found['count']} layers in float{names}")
+
+
 def _text(decisions: Decisions) -> str:
     """Return JSON with one line for each tensor or layer, which reads well in a diff."""
 

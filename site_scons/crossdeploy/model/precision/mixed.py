@@ -13,9 +13,8 @@ import numpy as np
 import onnx
 
 from crossdeploy.config.model import Limits
-from crossdeploy.core import terminal
 from crossdeploy.core.digests import data_digest
-from crossdeploy.core.files import read_json
+from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.steps import variant_name
 from crossdeploy.model.graph.census import graph_outputs
 from crossdeploy.model.precision import sensitivity
@@ -79,9 +78,7 @@ def choose(
     names = [
         name for name in layers if name in pinned or name in read_json(out / "decisions.json")["float_layers"]
     ]
-    terminal.announce(
-        "keep", f"{len(names)} of {len(layers)} layers in float" + f": {', '.join(names)}" * bool(names)
-    )
+    write_json(out / "layers.json", {"float": names, "count": len(layers)})
     return watched
 
 

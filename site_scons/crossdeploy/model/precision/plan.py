@@ -115,9 +115,11 @@ def plan_precision(job: Job, sample: Built, checked: Step) -> Reduced:
             kept=beside and Kept(beside.name, beside),
         )
         choices = decided["mixed"] / "decisions.json"
-    copies = [] if kept else [_plan_copy(job, kind, made) for kind, made in decided.items()]
+    reports = [] if kept else [_plan_copy(job, kind, made) for kind, made in decided.items()]
+    if choices:
+        reports.append(_plan_listing(job, choices.step))
     function = "crossdeploy.model.precision.int8:write_quantized"
-    graph = step("quantise", job.precision, function, *copies, **shared, choices=choices, sample=sample)
+    graph = step("quantise", job.precision, function, *reports, **shared, choices=choices, sample=sample)
     return Reduced(
         graph=graph / "model.onnx",
         held_out=held_out,
@@ -137,6 +139,17 @@ def _plan_copy(job: Job, kind: str, made: Step) -> Step:
         function="crossdeploy.model.precision.decisions:save_copy",
         arguments={"decisions": made / "decisions.json", "destination": os.fspath(file)},
         cacheable=False,
+    )
+
+
+def _plan_listing(job: Job, chosen: Step) -> Step:
+    return Step(
+        verb="list",
+        subject=f"the float layers of {job.model.name}",
+        folder=chosen.folder.with_name(f"{chosen.folder.name}-listed"),
+        function="crossdeploy.model.precision.decisions:list_float_layers",
+        arguments={"layers": chosen / "layers.json"},
+        cacheable=False,  # a choice that comes from the cache says nothing itself
     )
 
 

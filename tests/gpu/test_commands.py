@@ -67,7 +67,7 @@ def test_tune_records_tilings_that_later_builds_use(project, tiny, api):
         key: min(tried) for key, tried in json.loads(notes.read_text()).items()
     }
     file.write_text(json.dumps(content))
-    assert project.scons("verify", *asked).steps("tuned")
+    assert project.scons("verify", *asked, "cache=none").steps("tuned")
     assert (project.folder / "dist" / tiny.name / "models/tiny.so").read_bytes() != (
         tiny / "models/tiny.so"
     ).read_bytes()

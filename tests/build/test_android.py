@@ -34,7 +34,7 @@ def check_bundle(folder):
 
 def test_the_real_runtime_and_a_model_build_but_are_not_run(project, ndk):
     env = {"ANDROID_NDK_HOME": str(ndk)}
-    check_bundle(project.build("target=android-arm64", "model=tiny", env=env))
+    check_bundle(project.build("target=android-arm64", "model=tiny", "cache=none", env=env))
     assert calls(ndk)
     for call in calls(ndk):
         assert call[1] == "--target=aarch64-linux-android24"

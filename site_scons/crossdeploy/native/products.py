@@ -125,8 +125,8 @@ class Workshop:
         hidden |= {step.folder: name for name, step in self.packages.items()}
         flags: list[Word] = [("-I", _unsigned(path)) for path in headers]
         flags += [("-ffile-prefix-map=", _unsigned(path), f"={name}") for path, name in hidden.items()]
-        words = unit_words(recipe, _unsigned(source), flags)
-        words += product.c_flags if source.suffix == ".c" else product.cxx_flags
+        own_flags = product.c_flags if source.suffix == ".c" else product.cxx_flags
+        words = unit_words(recipe, _unsigned(source), flags, own_flags)
         step = Step(
             verb="compile",
             subject=f"{shown(source)} ({where})",

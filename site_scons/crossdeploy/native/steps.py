@@ -21,15 +21,26 @@ _COMPILE = {
     "asan": ("-O1", "-g1", "-fsanitize=address", "-fno-omit-frame-pointer"),
 }
 _ALWAYS_COMPILE = ("-fPIC", "-ffunction-sections", "-fdata-sections")
+# Fortified headers mark many functions warn_unused_result, which must not stop code built with -Werror.
+_FORTIFY = ("-U_FORTIFY_SOURCE", "-D_FORTIFY_SOURCE=2", "-Wno-error=unused-result")
 _ALWAYS_LINK = (
     f"-Wl,--build-id=0x{BLANK_BUILD_ID.hex()}",
     "-Wl,--enable-new-dtags",
     "-Wl,--gc-sections",
     "-Wl,-z,noexecstack",
     "-Wl,-z,relro",
+    "-Wl,-z,now",
     # The audit checks the symbols of every library, and says more than a linker would.
     "-Wl,--allow-shlib-undefined",
 )
+
+
+def _hardening(others: Sequence[Word]) -> tuple[str, ...]:
+    """Fortifying is left out where other flags set its level, or turn off the optimiser that it needs."""
+    texts = [flag for flag in others if isinstance(flag, str)]
+    unoptimised = [flag for flag in texts if flag.startswith("-O")][-1:] == ["-O0"]
+    decided = unoptimised or any("_FORTIFY_SOURCE" in flag for flag in texts)
+    return ("-fstack-protector-strong", *(() if decided else _FORTIFY))
 
 
 @dataclass(frozen=True)
@@ -46,7 +57,13 @@ class Recipe:
 
     @property
     def compile_flags(self) -> tuple[Word, ...]:
-        return (*_COMPILE[self.variant], *_ALWAYS_COMPILE, *self.compiler.compile_flags)
+        return self.compile_flags_before(())
+
+    def compile_flags_before(self, later: Sequence[Word]) -> tuple[Word, ...]:
+        """Return the flags for a command in which a user's own flags, `later`, follow them."""
+        own = self.compiler.compile_flags
+        hardening = _hardening([*own, *later]) if self.variant == "release" else ()
+        return (*_COMPILE[self.variant], *hardening, *_ALWAYS_COMPILE, *own)
 
     @property
     def link_flags(self) -> tuple[Word, ...]:
@@ -63,9 +80,12 @@ class Recipe:
         return [*driver, *kind, "-o", f"./{name}", *words, *self.link_flags, *libraries]
 
 
-def unit_words(recipe: Recipe, source: os.PathLike[str], flags: Sequence[Word]) -> list[Word]:
+def unit_words(
+    recipe: Recipe, source: os.PathLike[str], flags: Sequence[Word], last: Sequence[Word] = ()
+) -> list[Word]:
+    """`last` are the user's flags, which win over ours."""
     standard = "-std=gnu11" if Path(source).suffix == ".c" else "-std=gnu++20"
-    return [standard, *flags, *recipe.compile_flags, "-c", source, "-o", "unit.o"]
+    return [standard, *flags, *recipe.compile_flags_before(last), "-c", source, "-o", "unit.o", *last]
 
 
 def unit_arguments(compiler: Compiler, source: Path, words: list[Word], launcher: str) -> dict[str, object]:

@@ -56,10 +56,11 @@ def _read_values(
 ) -> Values:
     known = [*VARIABLES, *(variable for name in asked for variable in commands.variables(name))]
     ours = {variable.name for variable in known}
+    firm = {variable.name for variable in known if not variable.yields}
     given = {
         name: value
         for name, value in script.ARGUMENTS.items()
-        if name not in own and (name in ours or not neighbours.has_variable(project, name))
+        if name not in own and (name in firm or not neighbours.has_variable(project, name))
     }
     commands.refuse_misplaced(given.keys() - ours)
     return Values(given, known, own, defaults)

@@ -12,6 +12,7 @@ from SCons.Action import Action
 from SCons.Builder import Builder
 
 from crossdeploy.builders.session import Job, Session
+from crossdeploy.bundle.manifest import MANIFEST
 from crossdeploy.cache.choice import open_cache
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
@@ -169,7 +170,7 @@ class Graph:
 
     def bundle(self, plan: BundlePlan) -> Any:
         if plan.folder not in self._nodes:
-            files = [plan.archive, plan.debug_archive]
+            files = list(plan.outputs) or [plan.folder / MANIFEST]
             nodes = self._node(
                 plan.folder, files, f"  publish   {plan.name}", lambda: publish(plan), plan.steps, plan.name
             )
@@ -180,8 +181,8 @@ class Graph:
     def job(self, name: str, job: Job) -> Any:
         """Return an alias that does the job each time that it is asked for."""
         self.tolerant |= job.tolerant
-        # An alias reads its sources whole, so it gets the archives' records and only waits for the archives.
-        needs = [self.step(step) for step in (*(plan.packed for plan in job.bundles), *job.steps)]
+        # An alias reads its sources whole, so it gets the steps' records and only waits for the archives.
+        needs = [self.step(step) for step in (*(plan.staged.step for plan in job.bundles), *job.steps)]
 
         def finish() -> bool | None:
             if job.bundles:

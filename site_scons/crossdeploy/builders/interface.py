@@ -11,6 +11,7 @@ from SCons.Node import NodeList
 from SCons.Util import flatten
 
 from crossdeploy.builders import commands
+from crossdeploy.builders.bundle_arguments import read_spec
 from crossdeploy.builders.declarations import caller, read_product
 from crossdeploy.builders.graph import Graph
 from crossdeploy.builders.session import Job
@@ -69,8 +70,11 @@ class Interface:
 
             return self._nodes(name, libraries, models=[name])
 
-    def Bundle(self, env: Any, *, programs: Any = (), libraries: Any = (), models: Any = ()) -> Any:
+    def Bundle(
+        self, env: Any, *, programs: Any = (), libraries: Any = (), models: Any = (), **described: Any
+    ) -> Any:
         with reporting():
+            self._session.planner.spec = read_spec(env, described, self._session.values)
             if self._bundled:
                 fix = "call it once, with all that it is to hold; it makes a bundle for each board"
                 raise UserError("Bundle is called twice", fix, caller())

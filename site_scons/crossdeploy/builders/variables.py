@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from crossdeploy.config.bundle import FORMATS
 from crossdeploy.config.request import BACKENDS, PRECISIONS, VARIANTS, Request
 from crossdeploy.core import plugins
 from crossdeploy.core.errors import UserError, raise_all, suggest
@@ -33,6 +34,7 @@ class Variable:
     default: str = ""
     choices: tuple[str, ...] = ()
     switch: bool = False  # takes 1 or 0
+    yields: bool = False  # came after the first release, so an SConstruct that uses the name keeps it
 
 
 VARIABLES = (
@@ -50,6 +52,11 @@ VARIABLES = (
         "device",
         "local, qemu, adb[:SERIAL], ssh://[USER@]HOST[:PORT], rpc://HOST:PORT, tracker://HOST:PORT/KEY",
     ),
+    Variable("bundle", "Which of the SConstruct's named bundles. Default: all", yields=True),
+    Variable("bundle_version", "The bundle's version, in place of the SConstruct's", yields=True),
+    Variable("formats", f"Any of {', '.join(FORMATS)}. Default: the SConstruct's, else tar", yields=True),
+    Variable("sign", "A private key to sign the archives with", yields=True),
+    Variable("check", "Compare each compiled model with its reference", "1", switch=True, yields=True),
     Variable("out", "The folder for bundles", "dist"),
     Variable("build_dir", "The folder for all else that is built", "build"),
     Variable("cache", "A folder, s3://BUCKET/PREFIX or none. Default: a folder in $CROSSDEPLOY_HOME"),
@@ -149,6 +156,7 @@ class Values:
             calibration=self.path("calibration"),
             variant=self["variant"],
             device=self["device"],
+            check=self.switch("check"),
             strict=self.switch("strict"),
             dump_ir=self.switch("dump_ir"),
             epoch=int(epoch),

@@ -19,6 +19,7 @@ class Request:
     calibration: Path | None = None
     variant: str = "release"
     device: str = ""  # empty: the board's default
+    check: bool = True  # compare each compiled model with its reference before publishing
     strict: bool = False
     dump_ir: bool = False
     epoch: int = 0  # the time that files in archives carry

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.bundle.archive import ARCHIVE
 from crossdeploy.bundle.folders import BUNDLE, SYMBOLS, PrivateFolders
 from crossdeploy.bundle.system import System
 from crossdeploy.config.board import Board
+from crossdeploy.config.bundle import BundleSpec
 from crossdeploy.config.request import Request
 from crossdeploy.core.locations import SHIPPED, distribution, installed_version
 from crossdeploy.core.steps import Built, Step
@@ -34,6 +36,7 @@ DECIDING_WHEELS = ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "onnxruntime
 @dataclass(frozen=True, kw_only=True)
 class BundlePlan:
     name: str
+    spec: BundleSpec
     board: Board
     tools: BoardTools
     models: tuple[ModelPlan, ...]
@@ -49,6 +52,7 @@ class BundlePlan:
     staged: Built  # the audited bundle, in the build folder
     packed: Step
     packed_symbols: Step
+    outputs: Mapping[Path, Built]  # each file that is published beside the folder, and what makes it
     checks: tuple[Step, ...]  # must pass before the bundle is published
     model_only: str = ""  # how to supply what the board would need to run the models
 
@@ -58,7 +62,7 @@ class BundlePlan:
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        return (*self.checks, self.staged.step, self.packed, self.packed_symbols)
+        return (*self.checks, self.staged.step, *(built.step for built in self.outputs.values()))
 
 
 @dataclass(frozen=True)
@@ -75,10 +79,12 @@ class Assembly:
     store: Store
     after: tuple[Step, ...]
     products: tuple[Product, ...] = ()  # the SConstruct's own programs and libraries
+    spec: BundleSpec = field(default_factory=BundleSpec)
 
     def plan(self) -> BundlePlan:
         board, tools, request, store = self.board, self.tools, self.request, self.store
-        name = bundle_name(board.name, self.models, self.backend, request.variant)
+        name = bundle_name(board.name, self.models, self.backend, request.variant, self.spec.name)
+        versioned = "-".join(filter(None, (name, self.spec.version)))
         runtime = plan_runtime(tools.runtime, board, request, self.after)
         packages = plan_packages(board, tools, request, store, runtime.probe)
         parts = parts_of(
@@ -145,23 +151,27 @@ class Assembly:
             )
 
         gates = [plan_gate(plan, board, staged / BUNDLE, request, store) for plan in self.models]
+        archive, symbols = (request.out_dir / f"{versioned}{end}" for end in (".tar.gz", ".debug.tar.gz"))
+        packed_bundle, packed_symbols = packed(BUNDLE, name), packed(SYMBOLS, f"{name}.debug")
         return BundlePlan(
             name=name,
+            spec=self.spec,
             board=board,
             tools=tools,
             models=self.models,
             variant=request.variant,
             fallbacks=self.fallbacks,
             folder=request.out_dir / name,
-            archive=request.out_dir / f"{name}.tar.gz",
-            debug_archive=request.out_dir / f"{name}.debug.tar.gz",
+            archive=archive,
+            debug_archive=symbols,
             runtime=runtime,
             packages=tuple(packages.values()),
             products=products,
             model_libraries=model_libraries,
             staged=staged / BUNDLE,
-            packed=packed(BUNDLE, name),
-            packed_symbols=packed(SYMBOLS, f"{name}.debug"),
+            packed=packed_bundle,
+            packed_symbols=packed_symbols,
+            outputs={archive: packed_bundle / ARCHIVE, symbols: packed_symbols / ARCHIVE},
             checks=(*(plan.checked for plan in self.models), *filter(None, gates)),
             model_only=str(parts.facts.get("model_only", "")),
         )
@@ -199,6 +209,7 @@ class Assembly:
         }
         return {
             "name": name,
+            **({"version": self.spec.version} if self.spec.version else {}),
             "board": self.board.facts(),
             "backend": self.backend,
             "variant": self.request.variant,
@@ -222,9 +233,13 @@ class Assembly:
         )
 
 
-def bundle_name(board: str, models: Sequence[ModelPlan], backend: str, variant: str) -> str:
+def bundle_name(
+    board: str, models: Sequence[ModelPlan], backend: str, variant: str, own_name: str = ""
+) -> str:
     precisions = "+".join(sorted({plan.precision for plan in models} - {"fp32"}))
     suffixes = [word for word in (backend, precisions, variant) if word not in ("", "cpu", "release")]
+    if own_name:
+        return "-".join([own_name, board, *suffixes])
     return "-".join([board, "+".join(plan.model.name for plan in models) or "runtime", *suffixes])
 
 

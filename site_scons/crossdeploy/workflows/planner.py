@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from crossdeploy.config.board import Board, load_board
+from crossdeploy.config.bundle import BundleSpec
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import Model, load_model
 from crossdeploy.config.request import Request
@@ -30,6 +31,7 @@ class Planner:
         self.catalog = catalog
         self.store = store
         self.products: tuple[Product, ...] = ()  # in every bundle
+        self.spec = BundleSpec()
         self._known: dict[object, Any] = {}
 
     def _once(self, key: object, find: Callable[[], Found]) -> Found:
@@ -144,4 +146,5 @@ class Planner:
             self.store,
             after,
             (*self.products, *products),
+            self.spec,
         ).plan()

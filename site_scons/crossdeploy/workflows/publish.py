@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from crossdeploy.bundle.archive import ARCHIVE
 from crossdeploy.core.digests import folder_digests, path_digest
 from crossdeploy.core.files import read_json_or_none, remove_leftovers, replacing
 from crossdeploy.core.locations import shown
@@ -18,10 +18,8 @@ BUNDLE_ALIAS = "crossdeploy-bundle"
 
 
 def is_published(plan: BundlePlan) -> bool:
-    staged, packed, symbols = (
-        read_json_or_none(step.record) for step in (plan.staged.step, plan.packed, plan.packed_symbols)
-    )
-    if not (staged and packed and symbols and plan.folder.is_dir()):
+    staged = read_json_or_none(plan.staged.step.record)
+    if not (staged and plan.folder.is_dir()):
         return False
     prefix = plan.staged.name + "/"
     files = {
@@ -29,35 +27,35 @@ def is_published(plan: BundlePlan) -> bool:
         for name, digest in staged["files"].items()
         if name.startswith(prefix)
     }
-    return (
-        folder_digests(plan.folder) == files
-        and path_digest(plan.archive) == packed["files"][ARCHIVE]
-        and path_digest(plan.debug_archive) == symbols["files"][ARCHIVE]
+    return folder_digests(plan.folder) == files and all(
+        path.is_file() and path_digest(path) == path_digest(built.path)
+        for path, built in plan.outputs.items()
     )
 
 
 def publish(plan: BundlePlan) -> None:
-    """All three are copied before any is renamed, so a full disk leaves the last good ones."""
+    """Everything is copied before anything is renamed, so a full disk leaves the last good release."""
     if is_published(plan):
         return
-    for path in (plan.folder, plan.archive, plan.debug_archive):
+    for path in (plan.folder, *plan.outputs):
         remove_leftovers(path)
-    with (
-        replacing(plan.archive) as archive,
-        replacing(plan.debug_archive) as symbols,
-        replacing(plan.folder) as folder,
-    ):
-        shutil.copytree(plan.staged.path, folder)
-        shutil.copyfile(plan.packed.folder / ARCHIVE, archive)
-        shutil.copyfile(plan.packed_symbols.folder / ARCHIVE, symbols)
+    with contextlib.ExitStack() as renames:
+        for path, built in plan.outputs.items():
+            shutil.copy(built.path, renames.enter_context(replacing(path)))
+        shutil.copytree(plan.staged.path, renames.enter_context(replacing(plan.folder)))
 
 
 def summary(plans: Sequence[BundlePlan]) -> str:
     lines = []
     for plan in plans:
         unpacked = sum(file.stat().st_size for file in plan.folder.rglob("*") if file.is_file())
-        sizes = f"{size_text(plan.archive.stat().st_size)}, {size_text(unpacked)} unpacked"
-        lines.append(f"bundle: {shown(plan.archive)} ({sizes})")
+        if plan.archive in plan.outputs:
+            sizes = f"{size_text(plan.archive.stat().st_size)}, {size_text(unpacked)} unpacked"
+            lines.append(f"bundle: {shown(plan.archive)} ({sizes})")
+        else:
+            lines.append(f"bundle: {shown(plan.folder)} ({size_text(unpacked)})")
+        others = (path for path in plan.outputs if path not in (plan.archive, plan.debug_archive))
+        lines += [f"        {shown(path)} ({size_text(path.stat().st_size)})" for path in others]
     fallbacks = {str(fallback): fallback.used for plan in plans for fallback in plan.fallbacks}
     notices = {model.model.name: model.model.notice for plan in plans for model in plan.models}
     lines += [

@@ -23,12 +23,13 @@ jobs:
         with:
           python-version: "3.11"
       - run: sudo apt-get update && sudo apt-get install -y ccache qemu-user
-      - uses: actions/cache@v4
+      # actions/cache saves only when a job succeeds, and one failed cell fails the job.
+      - uses: actions/cache/restore@v4
         with:
           path: |
             ~/.cache/crossdeploy
             ~/.cache/ccache
-          key: nightly-${{ matrix.shard }}-${{ github.run_id }}
+          key: nightly-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: nightly-${{ matrix.shard }}-
       # Set the variable BUILD_CACHE to s3://BUCKET/PREFIX, and the two secrets, to share results between shards.
       - run: ./sconsw nightly "shard=$SHARD" "cache=$BUILD_CACHE" cache_size=2GB launcher=ccache
@@ -37,6 +38,13 @@ jobs:
           BUILD_CACHE: ${{ vars.BUILD_CACHE }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+      - if: ${{ !cancelled() }}
+        uses: actions/cache/save@v4
+        with:
+          path: |
+            ~/.cache/crossdeploy
+            ~/.cache/ccache
+          key: nightly-${{ matrix.shard }}-${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
@@ -58,15 +66,21 @@ jobs:
         with:
           pattern: shard-*
           path: shards
-      - uses: actions/cache@v4
+      - uses: actions/cache/restore@v4
         with:
           path: previous
-          key: index-${{ github.run_id }}
+          key: index-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: index-
       - run: |
           previous=$(ls previous/index.json 2>/dev/null || true)
           ./sconsw merge shards=shards "previous=$previous"
-          mkdir -p previous && cp dist/index.json previous/
+      - if: ${{ !cancelled() && hashFiles('dist/index.json') != '' }}
+        run: mkdir -p previous && cp dist/index.json previous/
+      - if: ${{ !cancelled() && hashFiles('dist/index.json') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: previous
+          key: index-${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:

@@ -11,6 +11,13 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         server = self.server
         server.requests.append((self.path, self.headers.get("Range")))
         mood = server.moods.pop(0) if server.moods else "fine"
+        server.logins.append(self.headers.get("Authorization"))
+        if isinstance(mood, tuple):
+            self.send_response(mood[0])
+            for name, value in {"Content-Length": "0", **mood[1]}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            return
         content = server.files.get(self.path)
         if content is None or isinstance(mood, int):
             self.send_error(404 if content is None else mood)
@@ -30,9 +37,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 @contextlib.contextmanager
 def serving(files, moods=()):
-    """Each request takes the next mood: an error's number, "cut" or "no ranges"."""
+    """Each request takes the next mood: an error's number, (number, headers), "cut" or "no ranges"."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.files, server.moods, server.requests = files, list(moods), []
+        server.logins = []
         server.address = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:

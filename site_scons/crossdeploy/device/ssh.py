@@ -33,7 +33,7 @@ _FAILURES = (
     (
         "HOST IDENTIFICATION HAS CHANGED",
         "the host key of {name} has changed",
-        "if the board was reinstalled, remove its old key with: ssh-keygen -R {host}",
+        "if the board was reinstalled, remove its old key with: ssh-keygen -R {known_as}",
     ),
     (
         "Host key verification failed",
@@ -100,9 +100,11 @@ class Ssh(StreamTransport):
         last = (result.stderr.strip().splitlines() or ["ssh ended"])[-1].rpartition(": ")[2]
         login = shlex.join([*self._port, self._destination])
         texts = next(texts for pattern, *texts in _FAILURES if re.search(pattern, result.stderr))
-        return Unavailable(
-            *(text.format(name=self.name, host=self.host, login=login, last=last) for text in texts)
-        )
+        # known_hosts has [HOST]:PORT for any port but 22, and ssh's configuration may set either part.
+        changed = re.search(r"Host key for (\S+) has changed", result.stderr)
+        known_as = shlex.quote(changed[1] if changed else self.host)
+        words = {"name": self.name, "host": self.host, "login": login, "last": last, "known_as": known_as}
+        return Unavailable(*(text.format(**words) for text in texts))
 
     @contextlib.contextmanager
     def forward(self, port: int, local_port: int = 0) -> Iterator[int]:

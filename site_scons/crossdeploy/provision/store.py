@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from crossdeploy.config.source import Source
 from crossdeploy.core import terminal
@@ -17,7 +17,7 @@ from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import locked, read_json_or_none, remove_leftovers, replacing, write_json
 from crossdeploy.core.locations import find_distribution, installed_version, shown
 from crossdeploy.core.steps import Pinned
-from crossdeploy.provision import conda, licenses, wheels
+from crossdeploy.provision import conda, huggingface, licenses, wheels
 from crossdeploy.provision.download import checksum_mismatch, download, is_whole
 from crossdeploy.provision.lock import Lock
 
@@ -135,18 +135,16 @@ class Store:
         path = self.home / "downloads" / source.sha256 / _file_name(source)
         if is_whole(path, source.sha256):
             return path
-        url, headers = source.url, {}
-        if source.huggingface:
-            hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
-            url = f"{hub}/{source.huggingface}/resolve/{quote(source.revision, safe='')}/{quote(source.file)}"
-            if "HF_TOKEN" in os.environ and self.address(url) == url:
-                headers["Authorization"] = f"Bearer {os.environ['HF_TOKEN']}"
+        url = huggingface.file_address(source) if source.huggingface else source.url
         if source.license:
             may_ask = not (self.dry or self.offline)
             licenses.require(self.home, source.license, what, source.place, may_ask)
         if self.dry or not self.address(url).startswith("file://"):
             self._need_network(what, source.place)
-        download(self.address(url), source.sha256, path, source.place, headers)
+        from_hub = source.huggingface and self.address(url) == url  # a mirror is not given the token
+        headers = huggingface.login_headers() if from_hub else {}
+        advice = huggingface.advice(source) if from_hub else {}
+        download(self.address(url), source.sha256, path, source.place, headers, advice)
         return path
 
     def _unpacked(self, archive: Callable[[], Path], sha256: str, what: str, place: object) -> Pinned:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import re
@@ -41,6 +42,8 @@ class BuildCache:
                     return True
                 missed.append(shelf)
             except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # only the build folder was written to
+                    raise OSError(error.errno, error.strerror, str(folder.parent)) from None
                 self._drop(shelf, error)
             for entry in folder.iterdir():
                 remove(entry)

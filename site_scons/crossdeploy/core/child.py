@@ -43,7 +43,8 @@ def call_in_child(function: str, /, *arguments: object, **keywords: object) -> A
                 + process.tail(log.read_text(errors="replace")),
                 "if memory or disk ran out, free some or use -j1; otherwise please report this",
             )
-        succeeded, value = pickle.loads(result.read_bytes())
+        succeeded, value, remarks = pickle.loads(result.read_bytes())
+    terminal.record(remarks)
     if succeeded:
         return value
     raise value
@@ -57,12 +58,13 @@ def _serve(scratch: Path) -> None:
         os.dup2(log, 1)
         os.dup2(log, 2)
     try:
-        outcome = (True, find_function(function)(*arguments, **keywords))
+        with terminal.recording() as remarks:
+            outcome = (True, find_function(function)(*arguments, **keywords))
     except (UserError, OSError) as error:
         outcome = (False, error)
     except Exception:
         outcome = (False, RuntimeError(f"in a child process:\n{traceback.format_exc()}"))
-    (scratch / "partial").write_bytes(pickle.dumps(outcome))
+    (scratch / "partial").write_bytes(pickle.dumps((*outcome, remarks)))
     (scratch / "partial").rename(scratch / "result")
 
 

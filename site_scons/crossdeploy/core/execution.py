@@ -9,8 +9,11 @@ from typing import Protocol
 from crossdeploy.core import terminal
 from crossdeploy.core.child import call_in_child, find_function
 from crossdeploy.core.digests import data_digest, folder_digests, path_digest
-from crossdeploy.core.files import read_json_or_none, remove_leftovers, replacing, write_json
+from crossdeploy.core.files import read_json, read_json_or_none, remove_leftovers, replacing, write_json
 from crossdeploy.core.steps import Built, Pinned, Step
+
+# In a cached folder: the warnings and notes of the run that made it.
+_REMARKS = ".remarks.json"
 
 
 class Cache(Protocol):
@@ -58,12 +61,18 @@ def execute(step: Step, cache: Cache | None = None) -> None:
         out.mkdir()
         if cache and cache.retrieve(key, out):
             terminal.announce("cached", f"{step.verb} {step.subject}")
+            if (out / _REMARKS).exists():
+                terminal.replay(read_json(out / _REMARKS))
         else:
             terminal.announce(step.verb, step.subject)
-            with terminal.Progress(f"{step.verb} {step.subject}"):
+            progress = terminal.Progress(f"{step.verb} {step.subject}", detail=step.slow_because)
+            with progress, terminal.recording() as remarks:
                 also_read = _call(step, out)
             if cache and not also_read:
+                if remarks:
+                    write_json(out / _REMARKS, remarks)
                 cache.store(key, out)
+        (out / _REMARKS).unlink(missing_ok=True)
     watched = {str(path): path_digest(path) for path in also_read or ()}
     write_json(step.record, {"key": key, "files": folder_digests(step.folder), "also_read": watched})
 

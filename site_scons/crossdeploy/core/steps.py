@@ -27,6 +27,8 @@ from crossdeploy.core.locations import PACKAGE, installed_version
 
 # What a child process may compute with.
 CHILD_WHEELS = ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "onnxruntime", "pillow")
+# What is shown on the screen decides no byte of a result.
+_UNSIGNED_MODULES = ("core.terminal",)
 _OUR_MODULE = re.compile(r"crossdeploy((?:\.\w+)+)(?: import (\([^)]*\)|.*))?")
 
 
@@ -79,6 +81,7 @@ class Step:
     in_child: bool = False
     cacheable: bool = True
     after: tuple[Step, ...] = ()  # must come first, but leave no mark on the result
+    slow_because: str = ""  # shown while it runs for long
 
     def __truediv__(self, name: str) -> Built:
         return Built(self, name)
@@ -149,7 +152,8 @@ def _mentioned_files(file: str) -> list[str]:
             if dotted.count(".") == 1 or str(_module_file(dotted[1:])).endswith("__init__.py"):
                 yield from (f"{dotted[1:]}.{name}" for name in re.findall(r"\w+", names))
 
-    return [found for found in map(_module_file, modules()) if found]
+    signed = (module for module in modules() if module not in _UNSIGNED_MODULES)
+    return [found for found in map(_module_file, signed) if found]
 
 
 @functools.cache

@@ -1,5 +1,5 @@
-// The C API and the RPC server, as one unit: each file by itself would parse and instantiate
-// the same templates again, which takes over twice as long.
+// The C API, as one unit: each file by itself would parse and instantiate the same templates
+// again, which takes over twice as long.
 #include "api/library.cc"
 
 #include "api/c_api.cc"
@@ -10,12 +10,3 @@
 #include "api/log.cc"
 #include "api/model.cc"
 #include "api/thread_pool.cc"
-#include "server/endpoint.cc"
-#include "server/handshake.cc"
-#include "server/options.cc"
-#include "server/scratch.cc"
-#include "server/server.cc"
-#include "server/session.cc"
-#include "server/signals.cc"
-#include "server/socket.cc"
-#include "server/tracker.cc"

@@ -54,8 +54,6 @@ def write_sbom(bundle: Path, manifest: Mapping[str, Any], compiler: Compiler) ->
             ]
         if file == "lib/libtvm_runtime.so":
             component["components"] = _inside_runtime(tools, compiler)
-        if file in launchers:
-            component["components"] = [{"type": "library", "name": "musl", **_licensed("MIT")}]
         components.append(component)
     components += _not_linked(bundle, manifest)
     needs = [

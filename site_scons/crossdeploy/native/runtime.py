@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +24,9 @@ LIBRARY = "libtvm_runtime.so"
 RUN_PATH = "-Wl,-rpath,$ORIGIN/../lib"
 _WHEELS = {"tvm": "apache-tvm", "tvm_ffi": "apache-tvm-ffi"}
 # The slowest come first: one that starts last leaves the other cores idle.
-_LIBRARY_UNITS = ("tvm/runtime.cc", "tvm/ffi.cc", "library.cc", "tvm/sort.cc")
+_TVM_ALONE = ("tvm/runtime.cc", "tvm/ffi.cc")
+_LIBRARY_UNITS = (*_TVM_ALONE, "library.cc")
+_RPC_UNIT = "tvm/rpc.cc"
 _PROGRAM_UNITS = {"tvm_rpc": "server/main.c", "model_run": "runner/*.c"}
 _INCLUDE = re.compile(r'#\s*include\s*["<]([^">]+)[">]')
 
@@ -90,7 +92,9 @@ def _own_headers(source: Path) -> list[Path]:
     return list(map(Path, files[1:]))
 
 
-def plan_runtime(compiler: Compiler, board: Board, request: Request, after: tuple[Step, ...]) -> Runtime:
+def plan_runtime(
+    compiler: Compiler, board: Board, request: Request, after: tuple[Step, ...], omit: Collection[str] = ()
+) -> Runtime:
     """Nothing here depends on the board's name or CPU, so boards with one ABI share these steps."""
     recipe = Recipe(compiler, request.variant)
     where = f"{board.arch.name}, {compiler.name}"
@@ -103,7 +107,7 @@ def plan_runtime(compiler: Compiler, board: Board, request: Request, after: tupl
         made = []
         for source in (file for pattern in patterns for file in sorted(SOURCES.glob(pattern))):
             name = source.relative_to(SOURCES).as_posix()
-            flags = (*runtime_flags(), *(("-w",) if name.startswith("tvm/") else ("-Wall", "-Wextra")))
+            flags = (*runtime_flags(), *(("-w",) if name in _TVM_ALONE else ("-Wall", "-Wextra")))
             subject, headers = f"runtime/{name} ({where})", _own_headers(source)
             unit = folder / name.replace("/", "-")
             made.append(compile_step(recipe, unit, subject, source, flags, headers, request.launcher, first))
@@ -111,12 +115,19 @@ def plan_runtime(compiler: Compiler, board: Board, request: Request, after: tupl
         return made
 
     exports = ("-Wl,-z,defs",) if request.variant != "asan" else ()
-    words: list[Word] = [*objects(*_LIBRARY_UNITS), *exports, "-Wl,-rpath,$ORIGIN"]
+    serves = "tvm_rpc" not in omit
+    words: list[Word] = [
+        *objects(*([_RPC_UNIT] if serves else []), *_LIBRARY_UNITS),
+        *exports,
+        "-Wl,-rpath,$ORIGIN",
+    ]
     words += ["-Xlinker", "--version-script", "-Xlinker", SOURCES / "exports.map"]
-    library = link_step(recipe, folder / "library", LIBRARY, where, words, True, (probe,))
+    linked = folder if serves else folder / "without-rpc"
+    library = link_step(recipe, linked / "library", LIBRARY, where, words, True, (probe,))
     programs = tuple(
-        link_step(recipe, folder / name, name, where, [*objects(pattern), library, RUN_PATH], False, ())
+        link_step(recipe, linked / name, name, where, [*objects(pattern), library, RUN_PATH], False, ())
         for name, pattern in _PROGRAM_UNITS.items()
+        if name not in omit
     )
     steps = tuple(unit.step for unit in units)
     return Runtime(
@@ -140,9 +151,10 @@ def _plan_probe(recipe: Recipe, board: Board, folder: Path, where: str, after: t
         "arch": board.arch.name,
         "float_abi": board.cpu.float_abi.replace("softfp", "soft"),
     }
-    subject = f"the toolchain ({where})"
+    subject, slow_because = f"the toolchain ({where})", ""
     if compiler.builds_own_library:
         subject += "; slow the first time"
+        slow_because = "it builds its C++ library, once for each architecture"
     function = "crossdeploy.native.probe:probe"
     return Step(
         verb="probe",
@@ -151,6 +163,7 @@ def _plan_probe(recipe: Recipe, board: Board, folder: Path, where: str, after: t
         function=function,
         arguments=arguments,
         after=after,
+        slow_because=slow_because,
     )
 
 
@@ -158,7 +171,7 @@ def plan_launcher(compiler: Compiler, board: Board, request: Request, after: tup
     """Return the static program that starts its namesake in libexec/ through the bundled loader."""
     source = SOURCES / "launcher/launcher.c"
     page = max(board.page_size, board.arch.link_page_size)
-    flags = ["-O2", "-s", "-static", "-Wall", "-Wextra", f"-Wl,-z,max-page-size={page}"]
+    flags = ["-Os", "-s", "-static", *compiler.link_flags, "-Wall", "-Wextra", f"-Wl,-z,max-page-size={page}"]
     argv = [*compiler.cc, *flags, f'-DCD_LOADER="{board.arch.loader}"', source, "-o", "launcher"]
     step = Step(
         verb="compile",

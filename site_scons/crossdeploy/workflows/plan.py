@@ -85,7 +85,7 @@ class Assembly:
         board, tools, request, store = self.board, self.tools, self.request, self.store
         name = bundle_name(board.name, self.models, self.backend, request.variant, self.spec.name)
         versioned = "-".join(filter(None, (name, self.spec.version)))
-        runtime = plan_runtime(tools.runtime, board, request, self.after)
+        runtime = plan_runtime(tools.runtime, board, request, self.after, self.spec.omit)
         packages = plan_packages(board, tools, request, store, runtime.probe)
         parts = parts_of(
             self.backend, Site(board=board, tools=tools, runtime=runtime, request=request, store=store)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 
 from crossdeploy.config.board import version_tuple
@@ -58,9 +59,10 @@ def describe(aim: Aim) -> Compiler:
 
 
 def describe_static(aim: Aim) -> Compiler:
-    """Return a compiler of static programs, on musl, which run whatever C library the board has."""
-    target = aim.board.arch.gnu_triple.replace("gnu", "musl")
-    return _compiler(aim, target, {"musl": "lib/libc/musl/COPYRIGHT"}, (), ())
+    """Return a compiler of static programs that use no library, so that Zig has none to build first."""
+    bare = ("-ffreestanding", "-nostdlib", "-rtlib=none", "-fno-stack-protector", "-fno-sanitize=undefined")
+    compiler = _compiler(aim, aim.board.arch.gnu_triple.replace("gnu", "musl"), {}, (), ())
+    return dataclasses.replace(compiler, link_flags=bare, static_parts=())
 
 
 def _compiler(

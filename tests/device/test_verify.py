@@ -28,6 +28,7 @@ def test_a_bundle_passes_where_its_board_runs(shared, target, where):
     verdict = note(shared, f"{target}-tiny")
     assert (verdict["status"], verdict["emulated"]) == ("passed", target != "host")
     assert verdict["models"]["tiny"]["largest_error"] < 1e-4
+    assert verdict["loader"].endswith("files load with every symbol bound")
 
 
 def test_without_a_model_the_programs_must_start(shared):

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from crossdeploy.bundle.closure import Closure, Member
 from crossdeploy.bundle.findings import Finding
+from crossdeploy.bundle.loaders import loader_findings
 from crossdeploy.bundle.placing import run_path
 from crossdeploy.bundle.symbols import symbol_findings
 from crossdeploy.bundle.system import System
 from crossdeploy.core.elf import Elf
 
-_FIRST_API_WITH_TLS = 29
 _ABI_FLAGS = {"hard": "-mfloat-abi=hard", "soft": "-mfloat-abi=softfp", "lp64d": "-mabi=lp64d"}
 
 
@@ -36,10 +36,11 @@ def audit(
             foreign.add(member.file)
             continue
         findings += _missing(member, closure, system)
-        findings += _layout(member.file, elf, system)
+        findings += loader_findings(member, elf, system)
         if member.origin != "glibc":
             findings += _search_paths(member, elf, closure, system)
             findings += _build_paths(member.file, elf, private_folders)
+    findings += _missing_from_sysroot(closure)
     return findings + list(symbol_findings(closure, finished, foreign, system, library_dirs))
 
 
@@ -88,25 +89,21 @@ def _missing(member: Member, closure: Closure, system: System) -> Iterator[Findi
             yield Finding("missing-library", member.file, cause, fix, (other.name,))
 
 
-def _layout(file: str, elf: Elf, system: System) -> Iterator[Finding]:
-    if elf.page_alignment < system.page_size:
-        cause = (
-            f"it is aligned for pages of {elf.page_alignment} bytes, but the board's are {system.page_size}"
-        )
-        yield Finding("page-alignment", file, cause, f"link it with -Wl,-z,max-page-size={system.page_size}")
-    if elf.text_relocations:
-        yield Finding("text-relocations", file, "it has text relocations", "compile all of it with -fPIC")
-    if elf.executable_stack:
-        yield Finding(
-            "executable-stack", file, "it asks for an executable stack", "link it with -Wl,-z,noexecstack"
-        )
-    if elf.thread_local_storage and 0 < system.libc.api < _FIRST_API_WITH_TLS:
-        cause = (
-            f"it uses ELF thread-local storage, which needs Android API 29; the board has {system.libc.api}"
-        )
-        yield Finding(
-            "symbol-version", file, cause, "build it for the board's API level, or raise 'libc.api'"
-        )
+def _missing_from_sysroot(closure: Closure) -> Iterator[Finding]:
+    """Blame each shipped file for what the board's libraries, which it loads, cannot find."""
+    fix = (
+        "add it to the sysroot and the board (on Debian, it may be a link that update-alternatives makes); "
+        "or, if the board has it, add its name to 'system_libraries'"
+    )
+    for member in closure.shipped():
+        loaded = [other for other in closure.needs_of(member) if other.state == "board"]
+        for library in loaded:
+            for other in closure.needs_of(library):
+                if other.state == "board" and other not in loaded:
+                    loaded.append(other)
+            for name in library.lacks:
+                cause = f"it loads the board's {library.name}, which needs {{}}; the sysroot lacks that"
+                yield Finding("missing-library", member.file, cause, fix, (name,))
 
 
 def _search_paths(member: Member, elf: Elf, closure: Closure, system: System) -> Iterator[Finding]:

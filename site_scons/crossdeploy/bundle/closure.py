@@ -13,7 +13,7 @@ from pathlib import Path
 
 from crossdeploy.bundle.system import System
 from crossdeploy.core.digests import file_digest
-from crossdeploy.core.elf import Elf, read_elf
+from crossdeploy.core.elf import Elf, follow_flattened_links, read_elf
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
 from crossdeploy.native.compiler import RUNTIME_LIBRARIES
@@ -31,7 +31,7 @@ class Root:
     origin: str  # runtime, model, prebuilt, project, or "package NAME"
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, eq=False)
 class Member:
     """A file of the bundle, a library of the board, or one that nobody has."""
 
@@ -42,6 +42,7 @@ class Member:
     folder: str = "lib"
     origin: str = ""  # as for a Root; also toolchain and glibc
     needs: dict[str, str] = field(default_factory=dict)  # as DT_NEEDED spells it: the member's name
+    lacks: list[str] = field(default_factory=list)  # what a library of the sysroot needs and cannot find
 
     @property
     def file(self) -> str:
@@ -73,6 +74,7 @@ class _Walk:
         self.by_file_name: dict[str, Member] = {}
         self.queue: deque[tuple[Member, list[Path]]] = deque()
         self.passed_over: dict[str, str] = {}
+        self.trusted: set[str] = set()  # needed by a library that the board is promised to have
         self.read = functools.cache(self._read)
 
     def run(self, roots: Sequence[Root]) -> Closure:
@@ -80,11 +82,16 @@ class _Walk:
             self._add_root(root)
         while self.queue:
             self._follow(*self.queue.popleft())
+        for member in self.closure.members.values():
+            # The loader takes a library that is loaded already, whoever brought it.
+            brought = [name for name in member.lacks if f"lib/{name}" in self.closure.members]
+            member.needs |= {name: name for name in brought}
+            member.lacks = [name for name in member.lacks if name not in brought]
         return self.closure
 
     def _read(self, path: Path) -> Elf | None:
         try:
-            return read_elf(self._inside_sysroot(path))
+            return read_elf(follow_flattened_links(self._inside_sysroot(path)))
         except UserError as error:
             self.closure.errors.append(error)
             return None
@@ -142,16 +149,7 @@ class _Walk:
         elf = member.elf
         assert elf
         if member.state == "board":
-            # The board has whatever its own libraries need; they are followed only for their symbols.
-            for needed in map(os.path.basename, elf.needed):
-                why = self.system.promise(needed) or f"needed by the board's {member.name}"
-                known = self.closure.members.get(f"lib/{needed}")
-                if not known and not (self.system.is_glibc(needed) and self.system.libc.bundled):
-                    known = self._add(
-                        Member(name=needed, state="board", why=why, elf=self._boards_copy(needed)), []
-                    )
-                if known:
-                    member.needs[needed] = needed
+            self._follow_on_board(member, elf, inherited)
             return
         # glibc passes DT_RPATH down the tree, until a file has DT_RUNPATH. Bionic ignores DT_RPATH.
         glibc = self.system.libc.kind == "glibc"
@@ -163,6 +161,47 @@ class _Walk:
             versions = elf.needed_versions.get(needed, ())
             found = self._resolve(os.path.basename(needed), versions, own, member)
             member.needs[needed] = self._add(found, rpath).name
+
+    def _follow_on_board(self, member: Member, elf: Elf, inherited: list[Path]) -> None:
+        """Nothing is shipped for a board's library. It is followed for its symbols, and to see it load."""
+        system = self.system
+        own = self._sysroot_run_path(elf)
+        run_path = own if elf.runpath else [*own, *inherited]
+        # What the board file promises is taken on trust, and so are a phone's libraries.
+        trusted = member.name in self.trusted or bool(system.promise(member.name))
+        checked = system.libc.kind == "glibc" and not trusted and self._is_in_sysroot(elf)
+        for needed in map(os.path.basename, elf.needed):
+            if (
+                system.is_glibc(needed)
+                and system.libc.bundled
+                and f"lib/{needed}" not in self.closure.members
+            ):
+                continue
+            promise = system.promise(needed)
+            if trusted:
+                self.trusted.add(needed)
+            if f"lib/{needed}" not in self.closure.members:
+                copy = next(self._search(needed, run_path), None) or self._boards_copy(needed)
+                if checked and not promise and not (copy and self._is_in_sysroot(copy)):
+                    member.lacks.append(needed)
+                    continue
+                why = promise or f"needed by the board's {member.name}"
+                known = Member(name=needed, state="board", why=why, elf=copy)
+                self._add(known, inherited if elf.runpath else run_path)
+            member.needs[needed] = needed
+
+    def _is_in_sysroot(self, elf: Elf) -> bool:
+        sysroot = self.system.sysroot
+        return bool(sysroot and any(map(elf.path.is_relative_to, (sysroot.root, sysroot.original))))
+
+    def _sysroot_run_path(self, elf: Elf) -> list[Path]:
+        if not (self.system.sysroot and self._is_in_sysroot(elf)):
+            return []
+        root = self.system.sysroot.original.path
+        top = root if elf.path.is_relative_to(root) else self.system.sysroot.root.path
+        origin = f"/{elf.path.parent.relative_to(top)}"
+        entries = (_ORIGIN.sub(lambda _: origin, entry) for entry in elf.runpath or elf.rpath)
+        return [resolve_inside(root, entry) for entry in entries if entry.startswith("/")]
 
     def _folders(self, member: Member, entries: Iterable[str]) -> list[Path]:
         """Return a run path's folders. Absolute ones are the board's, so they are sought in the sysroot."""
@@ -180,11 +219,18 @@ class _Walk:
 
     def _search(self, name: str, folders: Iterable[Path]) -> Iterator[Elf]:
         for path in (folder / name for folder in folders):
-            if os.path.lexists(path) and (elf := self.read(path)):
+            if self._is_there(path) and (elf := self.read(path)):
                 if self.system.fits(elf):
                     yield elf
                 else:
                     self.passed_over[name] = f"{shown(path)} is for {elf.arch}"
+
+    def _is_there(self, path: Path) -> bool:
+        """The loader passes over a link that leads nowhere. Among the user's own files, one is a mistake."""
+        sysroot = self.system.sysroot
+        if sysroot and any(map(path.is_relative_to, (sysroot.root, sysroot.original))):
+            return os.path.exists(self._inside_sysroot(path))
+        return os.path.lexists(path)
 
     def _boards_copy(self, name: str) -> Elf | None:
         if stub := self.system.stub(name):

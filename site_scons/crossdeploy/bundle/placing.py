@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from crossdeploy.bundle.closure import Closure, Member
+from crossdeploy.bundle.sections import restore_section_headers
 from crossdeploy.bundle.strip import split
 from crossdeploy.bundle.system import System
 from crossdeploy.core import process
@@ -39,7 +40,10 @@ def place_members(closure: Closure, system: System, bundle: Path, symbols: Path)
         if member.origin == "glibc" or not (system.fits(member.elf) and member.elf.loadable):
             shutil.copyfile(member.elf.path, file)
         else:
-            split(member.elf.path, file, unstripped)
+            if member.elf.dynamic and not member.elf.has_sections:
+                restore_section_headers(member.elf.path, file)
+            else:
+                split(member.elf.path, file, unstripped)
             _patch(member, closure, system, file)
         file.chmod(0o755)
         finished = read_elf(file)

@@ -10,9 +10,11 @@ from pathlib import Path
 from crossdeploy.bundle.closure import Closure, Member
 from crossdeploy.bundle.findings import Finding
 from crossdeploy.bundle.system import System
+from crossdeploy.config.board import version_tuple
 from crossdeploy.core.elf import Elf, Import, is_elf, read_elf
 from crossdeploy.core.errors import UserError
 from crossdeploy.native.commands import SCRATCH, run_compiler
+from crossdeploy.native.cxx_libraries import find_mismatch
 
 _GLIBC_PARTS = ("-lm", "-ldl", "-lpthread", "-lrt", "-lresolv", "-lutil")
 
@@ -41,9 +43,14 @@ def symbol_findings(
     in_glibc = _ask_glibc(names, system) if scopes.unseen_glibc else {}
     elsewhere = in_glibc | _in_reach(set(names), closure, system, library_dirs)
     for file, items in unresolved.items():
+        mismatches = list(_other_cxx_library(closure.members[file], items, closure))
+        yield from mismatches
+        explained = {name for finding in mismatches for name in finding.subjects}
         by_holder: dict[str, list[str]] = defaultdict(list)
         for item in items:
-            if not scopes.loads(closure.members[file], in_glibc.get(item.name, "")):
+            if item.name not in explained and not scopes.loads(
+                closure.members[file], in_glibc.get(item.name, "")
+            ):
                 by_holder[elsewhere.get(item.name, "")].append(item.name)
         for holder, symbols in by_holder.items():
             yield _undefined(file, tuple(symbols), holder, system)
@@ -63,6 +70,18 @@ def _undefined(file: str, symbols: tuple[str, ...], holder: str, system: System)
     return Finding("undefined-symbol", file, cause, "link it against the library that defines it", symbols)
 
 
+def _other_cxx_library(member: Member, items: Sequence[Import], closure: Closure) -> Iterator[Finding]:
+    """Find the symbols that a library does define, but with another C++ library's types."""
+    wanted = {item.name for item in items if item.name.startswith("_Z")}
+    for other in closure.members.values():
+        if wanted and other.elf and other is not member and other.folder == "lib":
+            if not (mismatch := find_mismatch(wanted, other.elf.exports)):
+                continue
+            wanted -= set(mismatch.symbols)
+            cause = mismatch.cause("it", other.name)
+            yield Finding("undefined-symbol", member.file, cause, mismatch.fix(other.name), mismatch.symbols)
+
+
 def _versions(member: Member, elf: Elf, closure: Closure, system: System) -> Iterator[Finding]:
     for library, versions in elf.needed_versions.items():
         other = closure.members.get(f"lib/{library}")
@@ -73,7 +92,12 @@ def _versions(member: Member, elf: Elf, closure: Closure, system: System) -> Ite
                 symbols = tuple(item.name for item in elf.imports if item[1:3] == (version, library))
                 whose = "the board's" if other.state == "board" else "the bundle's"
                 cause = f"it needs {version}{' for {}' if symbols else ''}, but {whose} {library} has {has}"
-                fix = f"build it against {whose} {library}, or put a newer one in 'library_dirs'"
+                wanted = "an older one" if version_tuple(has) > version_tuple(version) else "a newer one"
+                if not version_tuple(has):
+                    wanted = "the one that it was linked with"
+                fix = (
+                    f"build it against {whose} {library}, or put {wanted}, with {version}, in 'library_dirs'"
+                )
                 if system.is_glibc(library):
                     fix = f"build it for {system.libc}, or ship a newer glibc with 'bundled: true'"
                 yield Finding("symbol-version", member.file, cause, fix, symbols)
@@ -95,6 +119,8 @@ class _Scopes:
                 for name in member.elf.exports:
                     if name.partition("@")[0] in wanted:
                         self.definers[name] |= self.bit[file]
+                if member.lacks:  # has been reported, and what it lacks might define anything
+                    self.unseen |= self.bit[file]
             elif system.is_glibc(member.name):
                 self.unseen_glibc |= self.bit[file]
             else:

@@ -27,7 +27,11 @@ GLIBC_LIBRARIES = (
     "libmvec.so.1",
 )
 # Versions that mark a feature of the loader, and the release that brought each.
-_GLIBC_FEATURES = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36", "GLIBC_ABI_GNU2_TLS": "GLIBC_2.42"}
+_GLIBC_FEATURES = {
+    "GLIBC_ABI_DT_RELR": "GLIBC_2.36",
+    "GLIBC_ABI_GNU2_TLS": "GLIBC_2.42",
+    "GLIBC_ABI_DT_X86_64_PLT": "GLIBC_2.42",
+}
 _NUMBERED = re.compile(r"(.+?)_(\d+(?:\.\d+)*)")
 
 
@@ -60,6 +64,9 @@ class System:
 
     def is_glibc(self, name: str) -> bool:
         return self.libc.kind == "glibc" and name in (*GLIBC_LIBRARIES, self.arch.loader)
+
+    def glibc_before(self, version: str) -> bool:
+        return self.libc.kind == "glibc" and version_tuple(self.libc.version) < version_tuple(version)
 
     def stub(self, name: str, api: int = 0) -> Path | None:
         """Return the NDK's stand-in for one of Android's own libraries, which lists its symbols."""
@@ -94,5 +101,7 @@ class System:
         if library is None or version in library.defined_versions:
             return ""
         kin = [other for other in library.defined_versions if re.match(re.escape(family) + r"_\d", other)]
-        # A library that was built with no versions at all satisfies the loader, with a warning.
+        if not library.has_version_table and self.glibc_before("2.41"):
+            return "no symbol versions at all"  # the loader warns, and then fails an assertion
+        # A library that only uses others' versions satisfies the loader, with a warning.
         return max(kin, key=version_tuple, default="no such version" if library.defined_versions else "")

@@ -38,6 +38,7 @@ def _fill(root: Path, arch: Architecture, links: Mapping[str, str]) -> None:
     for alias, target in {"lib": "usr/lib", "lib64": "usr/lib", "usr/lib64": "lib"}.items():
         (root / alias).symlink_to(target)
     for alias in (arch.gnu_triple, "lp64d"):
+        (flat / alias).unlink(missing_ok=True)
         (flat / alias).symlink_to(".")
     (root / "etc").mkdir()
     (root / "etc/ld.so.cache").touch()

@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from collections.abc import Mapping
 
-from crossdeploy.bundle.system import GLIBC_LIBRARIES
+from crossdeploy.bundle.board_libraries import board_libraries
 from crossdeploy.config.board import Board
 from crossdeploy.core.errors import Unavailable
 from crossdeploy.device.emulated_root import emulated_root
 from crossdeploy.device.emulator import emulated_cpu, find_emulator
 from crossdeploy.device.local import Local
 from crossdeploy.device.transport import without_launcher
-from crossdeploy.native.glibc import glibc_root
-from crossdeploy.native.sysroot import board_sysroot
 from crossdeploy.provision.store import Store
 
 
@@ -30,7 +28,7 @@ class Qemu(Local):
         self.emulator = find_emulator(store, board.arch)
         cpu = emulated_cpu(self.emulator, board.cpu)
         self.name = f"QEMU as {board.cpu.name}" + (f" ({cpu.note})" if cpu.note else "")
-        self.root = emulated_root(store.home, board.arch, _board_libraries(store, board))
+        self.root = emulated_root(store.home, board.arch, board_libraries(store, board))
         self._board = board
         # conda-forge's QEMU follows an exec by starting itself again, with its variables but not its flags.
         self._follows_exec = "execve" in self.emulator.name
@@ -47,31 +45,15 @@ class Qemu(Local):
             return [*self.prefix, *without_launcher(self._board, bundle, name)]
         return [*self.prefix, *super().program(bundle, name)]
 
+    def loader_command(self, loader: str, variables: Mapping[str, str]) -> list[str]:
+        # In QEMU's own environment, the variables would act on this machine's loader.
+        settings = [word for name, value in variables.items() for word in ("-E", f"{name}={value}")]
+        of_the_board = self.root / loader.lstrip("/")
+        return [*self.prefix, *settings, str(of_the_board) if of_the_board.exists() else loader]
+
 
 def fetch_emulation(store: Store, board: Board) -> None:
     """Download what device=qemu needs for a board, and run none of it."""
     if board.libc.kind != "bionic":
         find_emulator(store, board.arch)
-        _board_libraries(store, board)
-
-
-def _board_libraries(store: Store, board: Board) -> dict[str, Path]:
-    if board.libc.bundled:
-        return {}
-    found: dict[str, Path] = {}
-    sysroot = board_sysroot(store, board)
-    for folder in sysroot.library_folders if sysroot else ():
-        found = _libraries_in(Path(folder)) | found
-    if board.arch.loader not in found:
-        # Only glibc itself: a board is not sure to have what else comes with a toolchain.
-        root = Path(glibc_root(store, board))
-        for place in ("lib64", "lib64/lp64d", "lib"):
-            plain = _libraries_in(root / place)
-            found |= {
-                name: path for name, path in plain.items() if name in (*GLIBC_LIBRARIES, board.arch.loader)
-            }
-    return found
-
-
-def _libraries_in(folder: Path) -> dict[str, Path]:
-    return {file.name: file for file in folder.glob("*.so*") if file.is_file()}
+        board_libraries(store, board)

@@ -10,7 +10,7 @@ import signal
 import socket
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -114,6 +114,10 @@ class Transport(Device, ABC):
     def program(self, bundle: os.PathLike[str] | str, name: str) -> list[str]:
         """Return the words that start bin/<name> of a bundle on the device."""
         return [f"{os.fspath(bundle)}/bin/{name}"]
+
+    def loader_command(self, loader: str, variables: Mapping[str, str]) -> list[str]:
+        """Return the words that start one of the board's loaders with variables that only it sees."""
+        return [*(f"{name}={value}" for name, value in variables.items()), loader]
 
     def shell(self, script: str, *, timeout: float = QUICK_SECONDS) -> str:
         """Run a script that must succeed, and return what it printed."""

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from crossdeploy.core import terminal
-from crossdeploy.native.commands import Launch, Word, compile_unit, run_compiler
+from crossdeploy.native.commands import Launch, Word, compile_unit, run_compiler, spell
+from crossdeploy.native.cxx_libraries import explaining_cxx_mismatch
 
 _RULE = "unit.d"
 
@@ -23,7 +24,8 @@ def compile_own_unit(
 
 
 def link_own(out: Path, argv: Sequence[Word], env: Mapping[str, Word], warning: str) -> None:
-    run_compiler(out, argv, env)
+    with explaining_cxx_mismatch(list(map(spell, argv))):
+        run_compiler(out, argv, env)
     if warning:
         terminal.warn(warning)
 

@@ -19,6 +19,7 @@ from crossdeploy.core.errors import ManyErrors, Unavailable, UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.steps import Step
 from crossdeploy.device.connect import chosen_device, open_device
+from crossdeploy.device.loading import load_everything
 from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_model, run_program
 from crossdeploy.device.server import rpc_server
@@ -43,6 +44,7 @@ class Verdict:
     reason: str = ""  # empty if it passed
     fix: str = ""
     models: Mapping[str, Agreement] = field(default_factory=dict)  # those that ran to their end
+    loader: str = ""  # what the board's loader was given; empty if it was not run
 
 
 def verify_steps(plan: BundlePlan) -> list[Step]:
@@ -68,6 +70,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
     except Unavailable as error:
         return Verdict(status="not run", reason=error.cause, fix=error.fix)
     agreements: dict[str, Agreement] = {}
+    loader = ""
 
     def verdict(status: Status, reason: str = "", fix: str = "") -> Verdict:
         return Verdict(
@@ -75,6 +78,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
             reason=reason,
             fix=fix,
             models=agreements,
+            loader=loader,
             where=device.name,
             emulated=device.emulated,
         )
@@ -92,6 +96,8 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
                     agreements[model.model.name] = compare_outputs(_with_simulation(model), outputs)
                 if not plan.models:
                     _start_programs(device, bundle)
+                if isinstance(device, Transport):
+                    loader = str(load_everything(device, plan.board, folder, bundle))
         except ProgramFailed as error:
             if device.emulated and (library := _board_library_missed(folder, error.cause)):
                 fix = "give the board a 'sysroot' that has it, or name the board itself with device="
@@ -162,6 +168,7 @@ def _board_library_missed(folder: Path, printed: str) -> str:
 def verdict_text(name: str, verdict: Verdict) -> str:
     lines = [f"{verdict.status}: {name}" + (f" on {verdict.where}" if verdict.where else "")]
     lines += [f"  {model}: {result.summary}" for model, result in verdict.models.items() if result.passed]
+    lines += [f"  loader: {verdict.loader}"] if verdict.loader else []
     if verdict.status != "passed":
         lines += [f"  why: {verdict.reason}", "  fix: " + verdict.fix.replace("\n", "\n       ")]
     elif not verdict.models:

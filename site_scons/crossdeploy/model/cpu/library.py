@@ -10,6 +10,7 @@ from tvm import relax, tirx
 
 from crossdeploy.model.cpu.kernels.kernel import Anchor, Kernel
 from crossdeploy.model.cpu.machine import Machine
+from crossdeploy.model.cpu.sizes import typical
 
 # Marks a function as vector code already, which TVM's scheduling and lowering passes must leave alone.
 FINISHED = "crossdeploy.finished"
@@ -34,6 +35,8 @@ def _key(anchor: Anchor) -> str:
 
 
 class Library:
+    reports_errors = True  # whether a kernel can end the run
+
     def __init__(self, machine: Machine, choose: Chooser | None) -> None:
         self.machine = machine
         self.functions: dict[tvm.ir.GlobalVar, tirx.PrimFunc] = {}
@@ -63,7 +66,7 @@ class Library:
         result = relax.Var(kernel.kind, ty)
         key = _key(kernel.anchor) if kernel.anchor and kernel.tiling else ""
         work = kernel.anchor.depth * kernel.formula.rows * kernel.formula.width if kernel.anchor else 0
-        self.launches[result] = Launch(name.name_hint, tuple(dict.fromkeys(layers)), key, work)
+        self.launches[result] = Launch(name.name_hint, tuple(dict.fromkeys(layers)), key, typical(work))
         return relax.VarBinding(result, call)
 
     def _tilings(self, anchor: Anchor) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from crossdeploy.model.cpu.kernels.product import Product
 from crossdeploy.model.cpu.kernels.window import Window
 from crossdeploy.model.cpu.kernels.winograd import Spectrum, Winograd
 from crossdeploy.model.cpu.library import Library
+from crossdeploy.model.cpu.sizes import Size, product
 from crossdeploy.model.cpu.views import Shape, View, join, memory_order, stride_of
 
 _SLACK = 4  # elements after a quantised tensor, which a dot product may read and multiply by zero
@@ -40,7 +40,7 @@ def _parameter(value: relax.Expr) -> Parameter:
     return Parameter(tuple(int(size) for size in value.ty.shape.values), str(value.ty.dtype))
 
 
-def _storage(size: int, dtype: str) -> Parameter:
+def _storage(size: Size, dtype: str) -> Parameter:
     return Parameter((size + _SLACK * ("int" in dtype),), dtype)
 
 
@@ -118,7 +118,7 @@ class Lowering:
         formula = Formula(
             (Step("load", access=Access.of(0, source.view, lane)),), Access.of(1, view, lane), shape[lane]
         )
-        kernel = Kernel((_parameter(source.value), _storage(prod(shape), source.dtype)), formula)
+        kernel = Kernel((_parameter(source.value), _storage(product(shape), source.dtype)), formula)
         return Tensor(self._launch(kernel, [source.value]), view)
 
     def _contiguous(self, tensor: Tensor, axis: int) -> Tensor:
@@ -189,15 +189,15 @@ class Lowering:
             right = self._contiguous(self._tensor(weights), len(node.shape) - 1)
             if stride_of(right.view.axes[-2]) is None:
                 right = self._copy(right, len(node.shape) - 1)
-            product = Product(
+            anchor = Product(
                 matrices(left.view), matrices(right.view), node.width, left.dtype, right.dtype, False
             )
-            return product, self._library.tiling(product), [left.value, right.value]
+            return anchor, self._library.tiling(anchor), [left.value, right.value]
         batch = matrices(View.dense((*weights.shape[:-2], 1, 1)))
-        product = Product(matrices(left.view), batch, node.width, left.dtype, weights.dtype, True)
-        tiling = self._library.tiling(product)
-        packed = product.pack(self._machine, tiling, weights.detail.reshape(-1, *weights.shape[-2:]))
-        return product, tiling, [left.value, weights_of(packed)]
+        anchor = Product(matrices(left.view), batch, node.width, left.dtype, weights.dtype, True)
+        tiling = self._library.tiling(anchor)
+        packed = anchor.pack(self._machine, tiling, weights.detail.reshape(-1, *weights.shape[-2:]))
+        return anchor, tiling, [left.value, weights_of(packed)]
 
     def _window(self, node: Node) -> tuple[Anchor, Any, list[relax.Expr]]:
         kind, sliding, zero = node.detail
@@ -235,6 +235,6 @@ def _borders(whole: View, starts: Shape, inner: Shape) -> list[View]:
         for first, end in ((0, starts[axis]), (starts[axis] + inner[axis], size)):
             corner = tuple(first * (other == axis) for other in range(len(inner)))
             shape = (*whole.shape[:axis], end - first, *whole.shape[axis + 1 :])
-            if end > first and (slab := whole.slice(corner, (1,) * len(inner), shape)):
+            if end != first and (slab := whole.slice(corner, (1,) * len(inner), shape)):
                 slabs.append(slab)
     return slabs

@@ -1,14 +1,14 @@
 """From the importer's Relax module to an executable for one CPU."""
 
-import re
 from collections.abc import Callable, Mapping
 
 import tvm
 from tvm import relax, tirx
 
-from crossdeploy.model.cpu import generic, stopwatch
+from crossdeploy.model.cpu import generic, guards, stopwatch
 from crossdeploy.model.cpu.graph.operators import RULES, Rule
 from crossdeploy.model.cpu.graph.reading import Reader
+from crossdeploy.model.cpu.layers import layers_of
 from crossdeploy.model.cpu.library import FINISHED, Chooser, Launch, Library
 from crossdeploy.model.cpu.lowering import Lowering
 from crossdeploy.model.cpu.machine import describe
@@ -65,37 +65,32 @@ def use_kernels(
 
     def rewrite(sequence: relax.SeqExpr) -> relax.SeqExpr:
         bindings = [binding for block in sequence.blocks for binding in block.bindings]
-        layers.update(_layers(bindings))
+        layers.update(layers_of(module, bindings))
         reader = Reader(module, library.machine, rules)
         for binding in bindings:
             if isinstance(value := binding.value, relax.If):
                 branches = rewrite(value.true_branch), rewrite(value.false_branch)
                 binding = relax.VarBinding(binding.var, relax.If(value.cond, *branches))
+            elif isinstance(binding, relax.VarBinding):
+                value = guards.lower(guard_kernels, value, layers[binding.var], library.reports_errors)
+                binding = relax.VarBinding(binding.var, value)
             reader.read(binding, layers[binding.var])
         reader.define(sequence.body)
         return relax.SeqExpr([relax.BindingBlock(lowering(reader.nodes, library).bindings())], sequence.body)
 
     module = relax.transform.ToNonDataflow()(module).clone()
+    guard_kernels = relax.BlockBuilder()
     main = module["main"]
     body, result_type = rewrite(main.body), main.ret_ty
     if instrument:
         body, result_type = instrument(body, layers), relax.AnyType()
+    module.update(guard_kernels.get())
     for var, function in library.functions.items():
         module[var] = function
     module["main"] = relax.Function(
         main.params, body, result_type, main.is_pure and not instrument, main.attrs
     )
     return relax.transform.DeadCodeElimination()(relax.transform.Normalize()(module))
-
-
-def _layers(bindings: list[relax.Binding]) -> dict[relax.Var, str]:
-    """The importer names the last binding of each ONNX node, and TVM numbers those that lead up to it."""
-    layers, layer = {}, ""
-    for binding in reversed(bindings):
-        if not re.fullmatch(r"[lg]v\d*", binding.var.name):
-            layer = binding.var.name
-        layers[binding.var] = layer
-    return layers
 
 
 def schedule_the_rest(

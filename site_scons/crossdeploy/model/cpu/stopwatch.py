@@ -2,7 +2,7 @@
 
 from tvm import relax, tirx
 
-from crossdeploy.model.cpu.kernels.code import Code, Parameter, load, number
+from crossdeploy.model.cpu.kernels.code import Code, Parameter, number
 from crossdeploy.model.cpu.library import Launch, Library
 
 _CLOCK_MONOTONIC = 1
@@ -63,11 +63,11 @@ def _kernel(library: Library, ty: relax.TensorType, first: bool) -> tirx.PrimFun
     if first:
         with code.loop(rows * _WORDS) as index:
             code.store(clock, index, number(0, "int32"))
-    row = code.let(load(clock, 0) + 1)
-    code.store(clock, 0, row)
+    code.store(clock, 0, code.load(clock, 0) + 1)
+    row = code.read_index(code.load(clock, 0), 1, rows - 1)
     code.run(
         tirx.call_extern(
-            "int32", "clock_gettime", _CLOCK_MONOTONIC, tirx.address_of(load(clock, row * _WORDS))
+            "int32", "clock_gettime", _CLOCK_MONOTONIC, tirx.address_of(code.load(clock, row * _WORDS))
         )
     )
     return code.function()

@@ -1,11 +1,8 @@
 """The step that compiles a model which times its own kernels, for `scons profile` and `scons tune`."""
 
 import dataclasses
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-
-import onnx
 
 from crossdeploy.config.architectures import Cpu
 from crossdeploy.config.model import Function
@@ -35,12 +32,11 @@ def compile_timed(
     (out / "objects").mkdir()
     export_objects(executable, out / "objects")
     clock = {"shape": stopwatch.readings_shape(len(launches)), "dtype": "int32"}
-    write_timed(out, model, description, clock, launches, picks)
+    write_timed(out, description, clock, launches, picks)
 
 
 def write_timed(
     out: Path,
-    model: Path,
     description: Path,
     clock: Mapping[str, object],
     launches: list[Launch],
@@ -51,15 +47,7 @@ def write_timed(
     facts["outputs"].append({**clock, "name": "crossdeploy.clock", "position": len(facts["outputs"])})
     write_json(out / "objects" / "description.json", facts)
 
-    # TVM changes some characters of a name. The prepared graph keeps the original file's names.
-    names = {_plain(node.name): node.doc_string or node.name for node in onnx.load(model).graph.node}
-
-    def described(launch: Launch) -> dict[str, object]:
-        layers = dict.fromkeys(names.get(_plain(layer), layer) for layer in launch.layers if layer)
-        return {**dataclasses.asdict(launch), "layers": list(layers)}
-
-    write_json(out / "calls.json", {"calls": list(map(described, launches)), "tilings": picks.offered})
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"\W", "_", name)
+    calls = [
+        {**dataclasses.asdict(launch), "layers": list(filter(None, launch.layers))} for launch in launches
+    ]
+    write_json(out / "calls.json", {"calls": calls, "tilings": picks.offered})

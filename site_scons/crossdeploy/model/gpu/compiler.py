@@ -87,4 +87,4 @@ def compile_timed(
     launches: list[Launch] = []
     (out / "objects").mkdir()
     _build(name, module, gpu, llvm_target(cpu), choose=picks, timed=launches).export(out / "objects", tools)
-    write_timed(out, model, description, {"shape": [len(launches)], "dtype": "float64"}, launches, picks)
+    write_timed(out, description, {"shape": [len(launches)], "dtype": "float64"}, launches, picks)

@@ -58,6 +58,8 @@ RULES = operators.RULES | dict.fromkeys(("nn.conv1d", "nn.conv2d", "nn.conv3d"),
 class Library(library.Library):
     """Each kernel's source goes into `program`, and the CPU gets a function that launches it."""
 
+    reports_errors = False
+
     def __init__(self, gpu: Gpu, choose: library.Chooser | None) -> None:
         super().__init__(_STORAGE, choose)
         self.gpu, self.program = gpu, Program(gpu)

@@ -13,7 +13,7 @@ from crossdeploy.model.cpu import stopwatch
 from crossdeploy.model.cpu.library import FINISHED, Chooser, Launch
 from crossdeploy.model.gpu import generic
 from crossdeploy.model.gpu.kernels import loops
-from crossdeploy.model.gpu.kernels.code import Untranslatable
+from crossdeploy.model.gpu.kernels.index import Untranslatable
 from crossdeploy.model.gpu.limits import Gpu
 from crossdeploy.model.gpu.lowering import RULES, Library, Lowering
 from crossdeploy.model.gpu.program import Program, with_import

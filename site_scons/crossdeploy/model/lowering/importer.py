@@ -13,12 +13,15 @@ from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from crossdeploy.config.model import Function
+from crossdeploy.model.cpu.layers import with_layers
 from crossdeploy.model.graph.builder import operator_name
 from crossdeploy.model.graph.runtime import reason
 from crossdeploy.model.graph.simplify import opsets_of, problems_of
 from crossdeploy.model.graph.values import Unsupported
+from crossdeploy.model.lowering import guarded
 from crossdeploy.model.lowering.converters import CONVERTERS
 from crossdeploy.model.lowering.sizes import Sizes
+from crossdeploy.model.lowering.value_ranges import ValueRanges
 from crossdeploy.model.user_code import blamed_on, load_function
 
 # TVM files these under ONNX's own domain.
@@ -37,7 +40,7 @@ _DESKTOP_ONLY = {"Unique"}
 def import_model(
     model: onnx.ModelProto, converters: Mapping[str, Function]
 ) -> tuple[tvm.IRModule | None, dict[str, str]]:
-    """Return the module, or else why each node was refused. Results are bound under their nodes' names."""
+    """Return the module, or else why each node was refused."""
     return _Importer(model, converters).run()
 
 
@@ -60,6 +63,8 @@ class _Importer:
         self.stock = onnx_frontend._get_convert_map()
         self.parser = onnx_frontend.ONNXGraphImporter({}, "float32")
         self.sizes = Sizes()
+        self.ranges = ValueRanges()
+        self.layers: dict[str, str] = {}
         self.builder = relax.BlockBuilder()
         self.types = {
             item.name: item.type for item in (*self.graph.input, *self.graph.value_info, *self.graph.output)
@@ -88,7 +93,7 @@ class _Importer:
                 outputs = [] if refused else [self._tensor(item.name) for item in self.graph.output]
                 result = self.builder.emit_output(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
             self.builder.emit_func_output(result)
-        return (None if refused else self.builder.get()), refused
+        return (None if refused else with_layers(self.builder.get(), self.layers)), refused
 
     def _expected(self, name: str) -> tuple[list[int], str] | None:
         tensor = self.types.get(name, onnx.TypeProto()).tensor_type
@@ -145,6 +150,11 @@ class _Importer:
         for name, result in zip(node.output, results, strict=False):
             self._check(name, result)
         self.tensors.update(zip(node.output, results, strict=False))
+        if not custom:
+            self.ranges.follow(node, inputs, _attributes(node), results)
+        for result in results:
+            if isinstance(result, relax.Var):
+                self.layers.setdefault(result.name, node.doc_string or node.name)
 
     def _has_converter(self, node: onnx.NodeProto) -> bool:
         if node.domain:
@@ -156,6 +166,10 @@ class _Importer:
     def _convert(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         self.sizes.follow(node, inputs, _attributes(node))
         inputs = self.sizes.substitute(node, inputs)
+        ranges = [self.ranges.of(*operand) for operand in zip(node.input, inputs, strict=True)]
+        if node.op_type in guarded.OPERATORS:
+            return guarded.convert(self.builder, node.op_type, inputs, _attributes(node), ranges)
+        inputs = guarded.guard_operands(self.builder, node.op_type, inputs, ranges)
         if node.op_type in CONVERTERS:
             return CONVERTERS[node.op_type](self.builder, inputs, _attributes(node))
         attributes = self.parser._parse_attr([a for a in node.attribute if a.type != a.INTS or a.ints])
@@ -166,7 +180,7 @@ class _Importer:
     def _bind(self, node: onnx.NodeProto, result: Any) -> list[Any]:
         result = self.builder.normalize(relax.Tuple(result) if isinstance(result, list | tuple) else result)
         if isinstance(result, relax.Call):
-            result = self.builder.emit(result, node.name)
+            result = self.builder.emit(result)
         if isinstance(result, relax.Tuple):
             return list(result.fields)
         if isinstance(result.ty, relax.TupleType):

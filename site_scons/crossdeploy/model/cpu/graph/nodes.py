@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from crossdeploy.model.cpu.graph.sliding import Shape
 from crossdeploy.model.cpu.machine import Machine
-from crossdeploy.model.cpu.views import Shape
 
 VIEWS = frozenset({"reshape", "permute", "slice", "broadcast", "patches"})
 REDUCTIONS = frozenset({"row_sum", "row_max"})

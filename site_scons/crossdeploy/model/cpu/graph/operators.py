@@ -9,8 +9,7 @@ import numpy as np
 
 from crossdeploy.model.cpu.graph import products, quantisation, windows
 from crossdeploy.model.cpu.graph.nodes import Builder, Node, Unsupported
-from crossdeploy.model.cpu.graph.sliding import Sliding
-from crossdeploy.model.cpu.views import Shape
+from crossdeploy.model.cpu.graph.sliding import Shape, Sliding
 
 
 @dataclass(frozen=True)

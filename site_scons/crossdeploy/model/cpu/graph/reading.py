@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,11 @@ from crossdeploy.model.cpu.graph import quantisation
 from crossdeploy.model.cpu.graph.nodes import Builder, Node, Unsupported, natural_lane
 from crossdeploy.model.cpu.graph.operators import ANY_TYPE, RULES, Rule, Use
 from crossdeploy.model.cpu.graph.recognition import recognise
+from crossdeploy.model.cpu.graph.sliding import Shape
 from crossdeploy.model.cpu.machine import Machine
-from crossdeploy.model.cpu.views import Shape
 
 _FLOATS = ("float32", "float16")
 _STORABLE = (*_FLOATS, "int8", "uint8")
-_LARGEST = 2**28  # kernels index with 32 bits, and padding must fit too
 _RESIZE_SETTINGS = (
     "method",
     "coordinate_transformation_mode",
@@ -35,7 +33,7 @@ def _static(ty: Any) -> tuple[Shape, str]:
     if not all(isinstance(size, tirx.IntImm) for size in ty.shape.values):
         raise Unsupported
     shape = tuple(int(size) for size in ty.shape.values)
-    if not 0 < prod(shape) < _LARGEST:
+    if 0 in shape:
         raise Unsupported
     return shape, str(ty.dtype)
 
@@ -153,6 +151,8 @@ class Reader:
             return self._take(b, call)
         if name == "call_tir" and len(call.args) == 2:
             function = call.args[0].name_hint
+            if function.startswith("guard"):
+                raise Unsupported
             if function not in self._recognised:
                 self._recognised[function] = recognise(function, self._module[call.args[0]])
             name, extra = self._recognised[function]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from crossdeploy.model.cpu.views import Shape
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)

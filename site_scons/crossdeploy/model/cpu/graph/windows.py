@@ -7,8 +7,7 @@ import numpy as np
 from crossdeploy.model.cpu.graph import quantisation
 from crossdeploy.model.cpu.graph.nodes import Builder, Node, Unsupported
 from crossdeploy.model.cpu.graph.products import float_weights
-from crossdeploy.model.cpu.graph.sliding import Sliding
-from crossdeploy.model.cpu.views import Shape
+from crossdeploy.model.cpu.graph.sliding import Shape, Sliding
 
 _WIDEST = 32  # a row of taps is unrolled
 
@@ -59,16 +58,21 @@ def max_pool(b: Builder, x: Node, sliding: Sliding) -> Node:
 
 def average_pool(b: Builder, x: Node, sliding: Sliding, counted_padding: Shape | None) -> Node:
     """`counted_padding` is the padding after each axis, or None if padding is left out of the count."""
-    counts = np.ones((), "float32")
+    counts = []
     for axis, size in enumerate(x.shape[2:]):
         starts = np.arange(sliding.positions[axis]) * sliding.strides[axis] - sliding.before[axis]
         taps = starts[:, None] + np.arange(sliding.taps[axis]) * sliding.dilations[axis]
         counted = (
             (taps >= 0) & (taps < size) if counted_padding is None else taps < size + counted_padding[axis]
         )
-        counts = np.multiply.outer(counts, np.maximum(counted.sum(axis=1), 1).astype("float32"))
-    divisor = float(counts.max()) if counts.min() == counts.max() else b.constant(counts)
-    return b.apply("divide", _window(b, "sum", x, sliding, "float32"), divisor)
+        counts.append(np.maximum(counted.sum(axis=1), 1).astype("float32"))
+    total = _window(b, "sum", x, sliding, "float32")
+    if all(count.min() == count.max() for count in counts):
+        return b.apply("divide", total, float(prod(count[0] for count in counts)))
+    # One axis at a time: a table for a whole large image would be many megabytes.
+    for count in np.ix_(*counts):
+        total = b.apply("divide", total, b.constant(count), dtype="float32")
+    return total
 
 
 def reduce(b: Builder, kind: str, x: Node, axes: list[int]) -> Node:

@@ -3,15 +3,28 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 from tvm import tirx
 
 from crossdeploy.model.cpu.machine import Machine
-from crossdeploy.model.cpu.views import Axis, Shape, stride_of
+from crossdeploy.model.cpu.sizes import (
+    Expression,
+    Size,
+    Symbol,
+    bits,
+    bounds,
+    ceil_divide,
+    greatest,
+    minimum,
+    product,
+    symbol,
+)
+from crossdeploy.model.cpu.tir_sizes import to_tir
+from crossdeploy.model.cpu.views import Axis, Shape, offset, stride_of
 
-Expr = Any  # a TIR expression, or a Python number where it is known already
+Expr = Any  # a TIR expression
+Condition = Any  # likewise, or a Python bool where it is known already
 # Below about this many cycles, waking the other threads costs more than they save.
 _WORTH_THREADS = 6000
 _STACK_ELEMENTS = 512
@@ -45,7 +58,9 @@ def convert(value: Expr, dtype: str) -> Expr:
     source, lanes = type_of(value)
     if source == dtype:
         return value
-    if source.startswith("float") != dtype.startswith("float") and "int32" not in (source, dtype):
+    if source.startswith("float") != dtype.startswith("float") and {"int32", "int64"}.isdisjoint(
+        (source, dtype)
+    ):
         # CPUs convert only between floats and 32-bit integers.
         value = tirx.Cast(vector("int32", lanes), value)
     return tirx.Cast(vector(dtype, lanes), value)
@@ -56,121 +71,143 @@ def intrinsic(name: str, *args: Expr) -> Expr:
     return tirx.call_llvm_pure_intrin(args[0].ty, name, *args)
 
 
-def quotient(index: Expr, divisor: int) -> Expr:
-    # Indices are never negative, and truncating division is the cheaper kind.
-    return index // divisor if isinstance(index, int) else tirx.truncdiv(index, divisor)
-
-
-def remainder(index: Expr, divisor: int) -> Expr:
-    return index % divisor if isinstance(index, int) else tirx.truncmod(index, divisor)
-
-
-def offset(axis: Axis, index: Expr) -> Expr:
-    total, inner = 0, 1
-    for position, (size, stride) in reversed(list(enumerate(axis))):
-        if stride:
-            digit = quotient(index, inner)
-            total = total + (remainder(digit, size) if position else digit) * stride
-        inner *= size
-    return total
-
-
-def tile_start(tile: Expr, size: int, extent: int) -> Expr:
+def tile_start(tile: Size, size: Size, extent: Size) -> Size:
     """Where a tile begins. The last one overlaps its neighbour, so no loop needs a remainder."""
-    if isinstance(tile, int):
-        return min(tile * size, extent - size)
-    return tirx.min(tile * size, extent - size)
+    return minimum(tile * size, extent - size)
 
 
-def _indices(start: Expr, lanes: int, stride: int) -> list[Expr]:
-    start = tirx.IntImm("int32", start) if isinstance(start, int) else start
-    return [start if lanes == 1 else tirx.Ramp(start, stride, lanes)]
+def both(*conditions: Condition) -> Condition:
+    if any(condition is False for condition in conditions):
+        return False
+    unknown = [condition for condition in conditions if condition is not True]
+    return tirx.all(*unknown) if unknown else True
 
 
-def load(buffer: tirx.Buffer, start: Expr, lanes: int = 1, stride: int = 1) -> Expr:
-    return tirx.BufferLoad(buffer, _indices(start, lanes, stride))
-
-
-def load_along(buffer: tirx.Buffer, start: Expr, axis: Axis, index: Expr, lanes: int) -> Expr:
-    """`lanes` elements of an axis from `index` on, or just one if they are all the same."""
-    stride = stride_of(axis)
-    if not axis or stride == 0:
-        return load(buffer, start)
-    if stride is not None or lanes == 1:
-        return load(buffer, start + offset(axis, index), lanes, stride or 1)
-    elements = [load(buffer, start + offset(axis, index + lane)) for lane in range(lanes)]
-    return tirx.Shuffle(elements, list(range(lanes)))
+def select(condition: Condition, chosen: Expr, otherwise: Expr) -> Expr:
+    if isinstance(condition, bool):
+        return chosen if condition else otherwise
+    return tirx.Select(condition, chosen, otherwise)
 
 
 class Code:
-    """The body of one kernel, written from top to bottom."""
+    """The body of one kernel, written from top to bottom.
 
-    def __init__(self, machine: Machine, parameters: Sequence[Parameter]) -> None:
+    The function takes the input buffers, then the values of `symbols`, and then the output buffer.
+    """
+
+    def __init__(
+        self, machine: Machine, parameters: Sequence[Parameter], symbols: Sequence[Symbol] = ()
+    ) -> None:
         self.machine = machine
-        self._parameters = [declare(p.shape, p.dtype) for p in parameters]
-        self.buffers = [declare((prod(p.shape),), p.dtype) for p in parameters]
-        pairs = zip(self.buffers, self._parameters, strict=True)
+        self._variables = {each.name: tirx.Var("size", "int64") for each in symbols}
+        tensors = [declare(p.shape, p.dtype) for p in parameters]
+        self._parameters = [*tensors[:-1], *self._variables.values(), tensors[-1]]
+        self.buffers = [self._flat(product(p.shape), p.dtype) for p in parameters]
+        pairs = zip(self.buffers, tensors, strict=True)
         self._blocks: list[list[tirx.Stmt]] = [[tirx.DeclBuffer(flat, data=p.data) for flat, p in pairs]]
 
     def function(self) -> tirx.PrimFunc:
         return tirx.PrimFunc(self._parameters, self._close()).with_attr("tirx.noalias", True)
 
-    def let(self, value: Expr) -> Expr:
-        if isinstance(value, int | tirx.Var):
+    def integer(self, size: Size, width: int = 0) -> Expr:
+        return to_tir(size, lambda each: self._variables[each.name], width or bits(size))
+
+    def index(self, value: Size) -> Size:
+        """Work an index out once, here."""
+        if not isinstance(value, Expression) or str(value) in self._variables:
             return value
-        if type_of(value) != ("int32", 1):
-            # TVM expands a bound variable wherever it is used, which for a long formula never ends.
-            return self.register(value).value
-        var = tirx.Var("v", value.ty)
-        self._blocks[-1].append(tirx.Bind(var, value))
-        return var
+        var, index = self._variable(*bounds(value), bits(value))
+        self._blocks[-1].append(tirx.Bind(var, self.integer(value)))
+        return index
 
-    def store(self, buffer: tirx.Buffer, start: Expr, value: Expr, stride: int = 1) -> None:
+    def read_index(self, value: Expr, low: int, high: int) -> Size:
+        """Use a value from memory as an index. The caller answers for its bounds."""
+        var, index = self._variable(low, high, bits(low, high))
+        self._blocks[-1].append(tirx.Bind(var, convert(value, str(var.ty.dtype))))
+        return index
+
+    def below(self, left: Size, right: Size) -> Condition:
+        low, high = bounds(left - right)
+        if high < 0 or low >= 0:
+            return high < 0
+        return tirx.LT(*(self.integer(side, bits(left, right)) for side in (left, right)))
+
+    def within(self, index: Size, size: Size) -> Condition:
+        return both(self.below(-1, index), self.below(index, size))
+
+    def let(self, value: Expr) -> Expr:
+        if isinstance(value, bool | tirx.Var):
+            return value
+        # TVM expands a bound variable wherever it is used, which for a long formula never ends.
+        return self.register(value).value
+
+    def load(self, buffer: tirx.Buffer, start: Size, lanes: int = 1, stride: Size = 1) -> Expr:
+        return tirx.BufferLoad(buffer, [self._elements(start, lanes, stride)])
+
+    def load_along(self, buffer: tirx.Buffer, start: Size, axis: Axis, index: Size, lanes: int) -> Expr:
+        """`lanes` elements of an axis from `index` on, or just one if they are all the same."""
+        stride = stride_of(axis)
+        if not axis or stride == 0:
+            return self.load(buffer, start)
+        if stride is not None or lanes == 1:
+            return self.load(buffer, start + offset(axis, index), lanes, stride or 1)
+        elements = [self.load(buffer, start + offset(axis, index + lane)) for lane in range(lanes)]
+        return tirx.Shuffle(elements, list(range(lanes)))
+
+    def store(self, buffer: tirx.Buffer, start: Size, value: Expr, stride: Size = 1) -> None:
         value = convert(value, str(buffer.dtype))
-        self._blocks[-1].append(tirx.BufferStore(buffer, value, _indices(start, type_of(value)[1], stride)))
+        elements = self._elements(start, type_of(value)[1], stride)
+        self._blocks[-1].append(tirx.BufferStore(buffer, value, [elements]))
 
-    def scratch(self, dtype: str, size: int) -> tirx.Buffer:
+    def scratch(self, dtype: str, size: Size) -> tirx.Buffer:
         """Memory of the current thread's own, until the end of the current block."""
-        buffer = declare((size,), dtype)
+        small = greatest(size) <= _STACK_ELEMENTS
+        buffer = self._flat(greatest(size) if small else size, dtype)
         # TVM would ask its allocator even for a tile, and a call costs every value that is in a register.
-        on_stack = {"disable_lower_builtin": number(1, "int32")} if size <= _STACK_ELEMENTS else None
+        on_stack = {"disable_lower_builtin": number(1, "int32")} if small else None
         self._blocks[-1].append(tirx.AllocBuffer(buffer, on_stack))
         return buffer
 
     def register(self, initial: Expr) -> "Register":
         return Register(self, initial)
 
-    def prefetch(self, buffer: tirx.Buffer, index: Expr) -> None:
+    def prefetch(self, buffer: tirx.Buffer, index: Size) -> None:
         read, second_level, data = 0, 2, 1
-        address = tirx.address_of(load(buffer, index))
+        address = tirx.address_of(self.load(buffer, index))
         self.run(tirx.call_llvm_intrin("void", "llvm.prefetch", address, read, second_level, data))
 
     def run(self, call: Expr) -> None:
         self._blocks[-1].append(tirx.Evaluate(call))
 
     @contextmanager
-    def loop(self, count: Expr, kind: tirx.ForKind = tirx.ForKind.SERIAL) -> Iterator[Expr]:
-        if isinstance(count, int) and count == 1:
+    def loop(self, count: Size, kind: tirx.ForKind = tirx.ForKind.SERIAL) -> Iterator[Size]:
+        if count == 1:
             yield 0
             return
-        index = tirx.Var("i", "int32")
+        # TVM shares a parallel loop out with arithmetic that goes a little past its end.
+        width = bits(count * 2)
+        var, index = self._variable(0, greatest(count) - 1, width)
         self._blocks.append([])
         yield index
         body = self._close()
-        self._blocks[-1].append(tirx.For(index, 0, count, kind, body))
+        self._blocks[-1].append(tirx.For(var, self.integer(0, width), self.integer(count, width), kind, body))
 
     @contextmanager
-    def tasks(self, *counts: int, cycles: float) -> Iterator[list[Expr]]:
+    def runs(self, count: Size, longest: int) -> Iterator[tuple[Size, Size]]:
+        """A loop over runs of at most `longest` out of `count`: where each starts, and its length."""
+        with self.loop(ceil_divide(count, longest)) as run:
+            yield self.index(run * longest), self.index(minimum(count - run * longest, longest))
+
+    @contextmanager
+    def tasks(self, *counts: Size, cycles: float) -> Iterator[list[Size]]:
         """Nested loops whose iterations are shared among the threads, if there is enough work."""
         kind = tirx.ForKind.PARALLEL if cycles > _WORTH_THREADS else tirx.ForKind.SERIAL
-        with self.loop(prod(counts), kind) as task:
-            yield [
-                self.let(remainder(quotient(task, prod(counts[place + 1 :])), count)) if count > 1 else 0
-                for place, count in enumerate(counts)
-            ]
+        sizes = [self.index(count) for count in counts]
+        with self.loop(product(sizes), kind) as task:
+            yield [self.index(task // product(sizes[n + 1 :]) % size) for n, size in enumerate(sizes)]
 
     @contextmanager
-    def when(self, condition: Expr) -> Iterator[None]:
+    def when(self, condition: Condition) -> Iterator[None]:
         self._blocks.append([])
         yield
         body = self._close()
@@ -179,8 +216,31 @@ class Code:
         elif condition:
             self._blocks[-1].append(body)
 
+    def tile_sizes(self, size: int, extent: Size) -> Iterator[int]:
+        """Yield `size`, and then 1 if the extent may be too short for it. At run time, one is taken."""
+        fits = True if size == 1 else self.below(size - 1, extent)
+        if fits is not False:
+            with self.when(fits):
+                yield size
+        if fits is not True:
+            with self.when(self.below(extent, size)):
+                yield 1
+
+    def _variable(self, low: int, high: int, width: int) -> tuple[tirx.Var, Size]:
+        name = f"${len(self._variables)}"
+        self._variables[name] = tirx.Var("i", f"int{width}")
+        return self._variables[name], symbol(name, low, high)
+
+    def _elements(self, start: Size, lanes: int, stride: Size) -> Expr:
+        width = bits(start, stride * lanes, start + stride * (lanes - 1))
+        first = self.integer(start, width)
+        return first if lanes == 1 else tirx.Ramp(first, self.integer(stride, width), lanes)
+
+    def _flat(self, size: Size, dtype: str) -> tirx.Buffer:
+        return tirx.decl_buffer([self.integer(size, 64)], dtype, "b", layout=None)
+
     def _close(self) -> tirx.Stmt:
-        statements = self._blocks.pop()
+        statements = self._blocks.pop() or [tirx.Evaluate(0)]
         return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)
 
 
@@ -190,7 +250,7 @@ class Register:
     def __init__(self, code: Code, initial: Expr) -> None:
         dtype, self._lanes = type_of(initial)
         self._code, self._buffer = code, code.scratch(dtype, self._lanes)
-        self.value = load(self._buffer, 0, self._lanes)
+        self.value = code.load(self._buffer, 0, self._lanes)
         self.set(initial)
 
     def set(self, value: Expr) -> None:
@@ -198,4 +258,6 @@ class Register:
 
 
 def declare(shape: Shape, dtype: str) -> tirx.Buffer:
-    return tirx.decl_buffer([tirx.IntImm("int64", size) for size in shape], dtype, "b", layout=None)
+    """A function's parameter. A size that is not a number is whatever the caller's tensor has."""
+    sizes = [tirx.IntImm("int64", n) if isinstance(n, int) else tirx.Var("n", "int64") for n in shape]
+    return tirx.decl_buffer(sizes, dtype, "b", layout=None)

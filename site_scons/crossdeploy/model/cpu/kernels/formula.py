@@ -4,18 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from crossdeploy.model.cpu.kernels import maths
-from crossdeploy.model.cpu.kernels.code import (
-    Code,
-    Expr,
-    convert,
-    load,
-    load_along,
-    number,
-    offset,
-    splat,
-    type_of,
-)
-from crossdeploy.model.cpu.views import Axis, View, extent, join, stride_of
+from crossdeploy.model.cpu.kernels.code import Code, Expr, convert, number, splat, type_of
+from crossdeploy.model.cpu.sizes import Size, minimum
+from crossdeploy.model.cpu.views import Axis, View, extent, join, offset, stride_of
 
 # A tile's worth of a formula that is longer than this is a loop, not unrolled code.
 _UNROLLED_INSTRUCTIONS = 7
@@ -28,7 +19,7 @@ class Access:
     slot: int
     rows: Axis
     columns: Axis
-    start: int = 0
+    start: Size = 0
 
     @staticmethod
     def of(slot: int, view: View, lane: int) -> "Access":
@@ -50,10 +41,10 @@ class Step:
 class Formula:
     steps: tuple[Step, ...]  # the last is the result
     output: Access
-    width: int
+    width: Size
 
     @property
-    def rows(self) -> int:
+    def rows(self) -> Size:
         return extent(self.output.rows)
 
     @property
@@ -69,14 +60,16 @@ class Formula:
         return [index for index in sorted(wanted) if index not in known]
 
     def evaluate(
-        self, code: Code, last: int, known: dict[int, Expr], row: Expr, column: Expr, lanes: int
+        self, code: Code, last: int, known: dict[int, Expr], row: Size, column: Size, lanes: int
     ) -> Expr:
         """Add the steps up to `last` to `known`. What is the same in every column stays a scalar."""
         for index in self.needs(last, known):
             step = self.steps[index]
             if step.access:
                 start = step.access.start + offset(step.access.rows, row)
-                value = load_along(code.buffers[step.access.slot], start, step.access.columns, column, lanes)
+                value = code.load_along(
+                    code.buffers[step.access.slot], start, step.access.columns, column, lanes
+                )
                 known[index] = code.let(convert(value, "float32"))
             elif step.op == "scalar":
                 known[index] = number(float.fromhex(step.scalar), "float32")
@@ -86,24 +79,27 @@ class Formula:
                 known[index] = code.let(maths.FUNCTIONS[step.op](code, *args))
         return known[last]
 
-    def write(self, code: Code, known: dict[int, Expr], row: Expr, column: Expr, lanes: int) -> None:
+    def write(self, code: Code, known: dict[int, Expr], row: Size, column: Size, lanes: int) -> None:
         value = splat(self.evaluate(code, len(self.steps) - 1, known, row, column, lanes), lanes)
         start = self.output.start + offset(self.output.rows, row) + offset(self.output.columns, column)
         code.store(code.buffers[self.output.slot], start, value, stride_of(self.output.columns) or 1)
 
-    def write_anchor(self, code: Code, value: Expr, row: Expr, column: Expr) -> None:
+    def write_anchor(self, code: Code, value: Expr, row: Size, column: Size) -> None:
         """Finish one vector of the anchor's result, which is the first step."""
         self.write(code, {0: code.let(convert(value, "float32"))}, row, column, type_of(value)[1])
 
     def write_tile(
-        self, code: Code, tile: Sequence[Sequence[Expr]], row: Expr, columns: Sequence[Expr]
+        self, code: Code, tile: Sequence[Sequence[Expr]], count: Size, row: Size, columns: Sequence[Size]
     ) -> None:
-        """Finish consecutive rows of the anchor's result, each with a vector at every one of `columns`."""
+        """Finish `count` rows of the anchor's result, each with a vector at every one of `columns`.
+
+        If the tile has more rows than that, they repeat the last.
+        """
         accesses = [self.output, *(step.access for step in self.steps if step.access)]
         simple = self.cost <= _UNROLLED_INSTRUCTIONS and all(len(access.rows) < 2 for access in accesses)
         if simple or len(tile) == 1:
             for index, values in enumerate(tile):
-                current = code.let(row + index)
+                current = code.index(row + minimum(index, count - 1))
                 for value, column in zip(values, columns, strict=True):
                     self.write_anchor(code, value, current, column)
             return
@@ -111,14 +107,14 @@ class Formula:
         held = code.scratch(dtype, len(tile) * len(columns) * lanes)
         for index, value in enumerate(value for values in tile for value in values):
             code.store(held, index * lanes, value)
-        self.write_held(code, held, 0, len(tile), lanes, row, columns)
+        self.write_held(code, held, 0, count, lanes, row, columns)
 
     def write_held(
-        self, code: Code, held: Expr, start: Expr, count: Expr, lanes: int, row: Expr, columns: Sequence[Expr]
+        self, code: Code, held: Expr, start: Size, count: Size, lanes: int, row: Size, columns: Sequence[Size]
     ) -> None:
         """As `write_tile`, for `count` rows that lie in `held` from `start` on."""
         with code.loop(count) as index:
-            current = code.let(row + index)
+            current = code.index(row + index)
             for place, column in enumerate(columns):
-                value = load(held, start + (index * len(columns) + place) * lanes, lanes)
+                value = code.load(held, start + (index * len(columns) + place) * lanes, lanes)
                 self.write_anchor(code, value, current, column)

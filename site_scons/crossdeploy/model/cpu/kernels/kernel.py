@@ -9,13 +9,14 @@ from crossdeploy.model.cpu.kernels import rows
 from crossdeploy.model.cpu.kernels.code import Code, Parameter
 from crossdeploy.model.cpu.kernels.formula import Access, Formula
 from crossdeploy.model.cpu.machine import Machine
+from crossdeploy.model.cpu.sizes import Size
 
 
 class Anchor(Protocol):
     """The heavy part of a kernel. Its operands are the first buffers, and the formula finishes its result."""
 
     @property
-    def depth(self) -> int:
+    def depth(self) -> Size:
         """The multiply-adds that the model asks for in each element of the result."""
 
     def tilings(self, machine: Machine) -> Any: ...

@@ -6,38 +6,42 @@ from dataclasses import replace
 from tvm import tirx
 
 from crossdeploy.model.cpu.kernels import maths
-from crossdeploy.model.cpu.kernels.code import (
-    Code,
-    Expr,
-    convert,
-    load,
-    number,
-    offset,
-    splat,
-    tile_start,
-    type_of,
-)
+from crossdeploy.model.cpu.kernels.code import Code, Expr, both, convert, number, splat, tile_start, type_of
 from crossdeploy.model.cpu.kernels.formula import Access, Formula
-from crossdeploy.model.cpu.views import extent, join, stride_of
+from crossdeploy.model.cpu.sizes import Size, ceil_divide, divides, greatest
+from crossdeploy.model.cpu.views import extent, join, offset, stride_of
 
 _SEGMENT = 64  # vectors in one task
+# A float32 sum of many more terms than this loses the later ones, so it is made of shorter sums.
+_LONGEST_SUM = 1024
 _LONGEST_UNROLLED = 16  # instructions of a formula that is repeated for each row of a block
 
 
 def emit(code: Code, formula: Formula) -> None:
     if any(step.op.startswith("row_") for step in formula.steps):
         _reduce_rows(code, formula)
-    elif not _transpose(code, formula):
-        _map(code, _as_one_row(formula))
+        return
+    turned, run, side = _blocks(code, formula)
+    fits = bool(turned) and both(code.below(side - 1, run), code.below(side - 1, formula.width))
+    if fits is not False:
+        with code.when(fits):
+            _transpose(code, formula, turned, run, side)
+    if fits is False:
+        formula = _as_one_row(formula)
+        for lanes in code.tile_sizes(code.machine.lanes("float32", greatest(formula.width)), formula.width):
+            _map(code, formula, lanes)
+    elif fits is not True:
+        with code.when(tirx.Not(fits)):
+            _map(code, formula, 1)
 
 
 def fill(code: Code, region: Access, value: float) -> None:
     buffer, axis = code.buffers[region.slot], join([region.rows, region.columns])
     rows, width = (axis[:-1], axis[-1][0]) if axis and axis[-1][1] == 1 else (axis, 1)
-    lanes = code.machine.lanes(str(buffer.dtype), width)
-    with code.loop(extent(rows)) as row, code.loop(math.ceil(width / lanes)) as index:
-        start = region.start + offset(rows, row) + tile_start(index, lanes, width)
-        code.store(buffer, start, number(value, str(buffer.dtype), lanes))
+    for lanes in code.tile_sizes(code.machine.lanes(str(buffer.dtype), greatest(width)), width):
+        with code.loop(extent(rows)) as row, code.loop(ceil_divide(width, lanes)) as index:
+            start = region.start + offset(rows, row) + tile_start(index, lanes, width)
+            code.store(buffer, start, number(value, str(buffer.dtype), lanes))
 
 
 def _as_one_row(formula: Formula) -> Formula:
@@ -53,49 +57,50 @@ def _as_one_row(formula: Formula) -> Formula:
     return Formula(steps, output, formula.rows * formula.width)
 
 
-def _map(code: Code, formula: Formula) -> None:
-    lanes = code.machine.lanes("float32", formula.width)
-    vectors = math.ceil(formula.width / lanes)
-    segments = math.ceil(vectors / _SEGMENT)
-    length = math.ceil(vectors / segments)
+def _map(code: Code, formula: Formula, lanes: int) -> None:
+    vectors = ceil_divide(formula.width, lanes)
+    segments = code.index(ceil_divide(vectors, _SEGMENT))
+    length = code.index(ceil_divide(vectors, segments))
     gathers = sum(stride_of(step.access.columns) not in (0, 1) for step in formula.steps if step.access)
-    cycles = formula.rows * vectors * (formula.cost + 1 + gathers * lanes)
+    cycles = greatest(formula.rows * vectors) * (formula.cost + 1 + gathers * lanes)
     with code.tasks(formula.rows, segments, cycles=cycles) as (row, segment), code.loop(length) as index:
-        formula.write(
-            code, {}, row, code.let(tile_start(segment * length + index, lanes, formula.width)), lanes
-        )
+        column = code.index(tile_start(segment * length + index, lanes, formula.width))
+        formula.write(code, {}, row, column, lanes)
 
 
-def _transpose(code: Code, formula: Formula) -> bool:
-    """Where operands are contiguous across rows, not along them, load square blocks and turn them."""
+def _blocks(code: Code, formula: Formula) -> tuple[dict[int, Access], Size, int]:
+    """The loads that are contiguous across rows and not along them, for how many rows, and a block's side."""
     turned = {
         index: step.access
         for index, step in enumerate(formula.steps)
-        if step.access and (stride_of(step.access.columns) or 1) > 1 and step.access.rows[-1:]
+        if step.access and greatest(stride_of(step.access.columns) or 1) > 1 and step.access.rows[-1:]
         if step.access.rows[-1][1] == 1
     }
     runs = {access.rows[-1][0] for access in turned.values()}
-    run = min(runs, default=1)
-    side = code.machine.lanes("float32", min(run, formula.width, 8))
-    if len(runs) != 1 or side < 4 or formula.cost > _LONGEST_UNROLLED:
-        return False
-    cycles = formula.rows * formula.width / side * (formula.cost + 3)
+    run = runs.pop() if len(runs) == 1 else 1
+    side = code.machine.lanes("float32", min(greatest(run), greatest(formula.width), 8))
+    return turned if side >= 4 and formula.cost <= _LONGEST_UNROLLED else {}, run, side
+
+
+def _transpose(code: Code, formula: Formula, turned: dict[int, Access], run: Size, side: int) -> None:
+    """Load square blocks, and turn them in the registers."""
+    cycles = greatest(formula.rows * formula.width) / side * (formula.cost + 3)
     with (
-        code.tasks(formula.rows // run, math.ceil(run / side), cycles=cycles) as (outer, block),
-        code.loop(math.ceil(formula.width / side)) as across,
+        code.tasks(formula.rows // run, ceil_divide(run, side), cycles=cycles) as (outer, block),
+        code.loop(ceil_divide(formula.width, side)) as across,
     ):
-        row = code.let(outer * run + tile_start(block, side, run))
-        column = code.let(tile_start(across, side, formula.width))
+        row = code.index(outer * run + tile_start(block, side, run))
+        column = code.index(tile_start(across, side, formula.width))
         blocks = {}
         for index, access in turned.items():
-            start = code.let(access.start + offset(access.rows, row))
+            buffer, start = code.buffers[access.slot], code.index(access.start + offset(access.rows, row))
             starts = (start + offset(access.columns, column + place) for place in range(side))
-            loads = [code.let(convert(load(code.buffers[access.slot], at, side), "float32")) for at in starts]
-            blocks[index] = _turn(code, loads)
+            blocks[index] = _turn(
+                code, [code.let(convert(code.load(buffer, at, side), "float32")) for at in starts]
+            )
         for place in range(side):
             known = {index: vectors[place] for index, vectors in blocks.items()}
             formula.write(code, known, row + place, column, side)
-    return True
 
 
 def _turn(code: Code, vectors: list[Expr]) -> list[Expr]:
@@ -111,63 +116,88 @@ def _turn(code: Code, vectors: list[Expr]) -> list[Expr]:
 
 
 def _reduce_rows(code: Code, formula: Formula) -> None:
-    """One pass over the row for each reduction, then one for the result."""
-    width, steps = formula.width, formula.steps
-    lanes = code.machine.lanes("float32", width)
-    # Two vectors at a time give the additions two chains to wait on.
-    lanes *= 2 if width % (2 * lanes) == 0 else 1
-    varying: set[int] = set()
-    for index, step in enumerate(steps):
-        loads = step.access and step.access.columns and stride_of(step.access.columns) != 0
-        if loads or (not step.op.startswith("row_") and varying.intersection(step.args)):
-            varying.add(index)
-    reductions = [index for index, step in enumerate(steps) if step.op.startswith("row_")]
-    passes = [*(steps[index].args[0] for index in reductions), len(steps) - 1]
-
-    segments = min(formula.rows, 32)
-    length = math.ceil(formula.rows / segments)
-    cycles = formula.rows * (30 + width * formula.cost / code.machine.lanes("float32", width))
-    with code.tasks(math.ceil(formula.rows / length), cycles=cycles) as (segment,):
-        saved = {index: code.scratch("float32", width) for index in _worth_saving(formula, passes, varying)}
+    length = code.index(ceil_divide(formula.rows, 32))
+    lanes = code.machine.lanes("float32", greatest(formula.width))
+    cycles = greatest(formula.rows) * (30 + greatest(formula.width) * formula.cost / lanes)
+    with code.tasks(ceil_divide(formula.rows, length), cycles=cycles) as (segment,):
+        reducer = RowReducer(code, formula)
         with code.loop(length) as position:
-            row = code.let(tile_start(segment, length, formula.rows) + position)
-            uniform: dict[int, Expr] = {}
-            ready: list[int] = []
+            reducer.emit(code.index(tile_start(segment, length, formula.rows) + position))
 
-            def known(column: Expr, count: int) -> dict[int, Expr]:
-                return uniform | {index: code.let(load(saved[index], column, count)) for index in ready}
 
-            for reduction, last in zip([*reductions, None], passes, strict=True):
-                needed = formula.needs(last, [*uniform, *ready])
-                for index in needed:
-                    if index not in varying:
-                        formula.evaluate(code, index, uniform, row, 0, 1)
-                if reduction is None:
-                    count = lanes if formula.output.columns else 1
-                    with code.loop(math.ceil(extent(formula.output.columns) / count)) as index:
-                        column = code.let(tile_start(index, count, extent(formula.output.columns)))
-                        formula.write(code, known(column, count), row, column, count)
-                    break
-                op, fresh = steps[reduction].op, [index for index in needed if index in saved]
-                total = number(0 if op == "row_sum" else -math.inf, "float32")
-                # Vectors may not overlap here, so what is left over is taken one element at a time.
-                for start, count, repeats in (
-                    (0, lanes, width // lanes),
-                    (width - width % lanes, 1, width % lanes),
-                ):
-                    if not repeats:
-                        continue
-                    partial = code.register(splat(total, count))
-                    with code.loop(repeats) as index:
-                        column = code.let(start + index * count)
-                        values = known(column, count)
-                        value = splat(formula.evaluate(code, last, values, row, column, count), count)
-                        partial.set(_combine(code, op, value, partial.value))
-                        for kept in fresh:
-                            code.store(saved[kept], column, values[kept])
-                    total = _across_lanes(code, op, partial.value)
-                uniform[reduction] = total
-                ready += fresh
+class RowReducer:
+    """One pass over a row for each of a formula's reductions, then one for its result."""
+
+    def __init__(self, code: Code, formula: Formula) -> None:
+        self._code, self._formula = code, formula
+        self._lanes = code.machine.lanes("float32", greatest(formula.width))
+        # Two vectors at a time give the additions two chains to wait on.
+        self._lanes *= 2 if divides(2 * self._lanes, formula.width) else 1
+        self._varying: set[int] = set()
+        for index, step in enumerate(formula.steps):
+            loads = step.access and step.access.columns and stride_of(step.access.columns) != 0
+            if loads or (not step.op.startswith("row_") and self._varying.intersection(step.args)):
+                self._varying.add(index)
+        self._reductions = [index for index, step in enumerate(formula.steps) if step.op.startswith("row_")]
+        passes = [*(formula.steps[index].args[0] for index in self._reductions), len(formula.steps) - 1]
+        worth = _worth_saving(formula, passes, self._varying)
+        self._saved = {index: code.scratch("float32", formula.width + 1) for index in worth}
+        self._uniform: dict[int, Expr] = {}  # what is the same all along the row
+        self._ready: list[int] = []  # what an earlier pass saved
+
+    def emit(self, row: Size) -> None:
+        code, formula = self._code, self._formula
+        for reduction in self._reductions:
+            self._uniform[reduction] = self._reduce(
+                formula.steps[reduction].op, formula.steps[reduction].args[0], row
+            )
+        self._prepare(len(formula.steps) - 1, row)
+        width = extent(formula.output.columns)
+        for lanes in code.tile_sizes(self._lanes, width):
+            with code.loop(ceil_divide(width, lanes)) as index:
+                column = code.index(tile_start(index, lanes, width))
+                formula.write(code, self._known(column, lanes), row, column, lanes)
+
+    def _prepare(self, last: int, row: Size) -> list[int]:
+        """Work out what does not vary along the row. Return the steps that this pass is to save."""
+        needed = self._formula.needs(last, [*self._uniform, *self._ready])
+        for index in needed:
+            if index not in self._varying:
+                self._formula.evaluate(self._code, index, self._uniform, row, 0, 1)
+        return [index for index in needed if index in self._saved]
+
+    def _known(self, column: Size, lanes: int) -> dict[int, Expr]:
+        code = self._code
+        return self._uniform | {n: code.let(code.load(self._saved[n], column, lanes)) for n in self._ready}
+
+    def _reduce(self, op: str, last: int, row: Size) -> Expr:
+        code, width, lanes = self._code, self._formula.width, self._lanes
+        fresh = self._prepare(last, row)
+
+        def fold(total: Expr, start: Size, count: Size, lanes: int) -> Expr:
+            partial = code.register(splat(total, lanes))
+            with code.loop(count) as index:
+                column = code.index(start + index * lanes)
+                values = self._known(column, lanes)
+                value = splat(self._formula.evaluate(code, last, values, row, column, lanes), lanes)
+                partial.set(_combine(code, op, value, partial.value))
+                for kept in fresh:
+                    code.store(self._saved[kept], column, values[kept])
+            return partial.value
+
+        neutral = number(0 if op == "row_sum" else -math.inf, "float32")
+        if op == "row_sum" and greatest(width // lanes) > _LONGEST_SUM:
+            whole = code.register(splat(neutral, lanes))
+            with code.runs(width // lanes, _LONGEST_SUM) as (start, count):
+                whole.set(tirx.Add(whole.value, fold(neutral, start * lanes, count, lanes)))
+            total = _across_lanes(code, op, whole.value)
+        else:
+            total = _across_lanes(code, op, fold(neutral, 0, width // lanes, lanes))
+        # Vectors may not overlap here, so what is left over is taken one element at a time.
+        if width % lanes != 0:
+            total = fold(total, width - width % lanes, width % lanes, 1)
+        self._ready += fresh
+        return total
 
 
 def _worth_saving(formula: Formula, passes: list[int], varying: set[int]) -> list[int]:

@@ -2,23 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from math import ceil, prod
+from math import ceil
 
 from tvm import tirx
 
 from crossdeploy.model.cpu.kernels import maths
-from crossdeploy.model.cpu.kernels.code import (
-    Code,
-    Expr,
-    convert,
-    intrinsic,
-    load,
-    number,
-    splat,
-    type_of,
-    vector,
-)
+from crossdeploy.model.cpu.kernels.code import Code, Expr, convert, intrinsic, number, splat, type_of, vector
 from crossdeploy.model.cpu.machine import Machine
+from crossdeploy.model.cpu.sizes import Size, divides, least, typical
 from crossdeploy.model.cpu.views import Axis, extent, stride_of
 
 
@@ -35,7 +26,7 @@ def steps_per_load(machine: Machine, left: str, depth: Axis) -> int:
     """Where a multiply can pick a lane, one load of the left operand serves several steps."""
     group = group_of(machine, left)
     steps = {"float32": 4, "float16": 8, "int16": 8, "int8": 4}.get(left, 1)
-    whole = depth and depth[-1][1] == group and depth[-1][0] % steps == 0
+    whole = depth and depth[-1][1] == group and divides(steps, depth[-1][0])
     return steps if machine.multiplies_by_lane and whole else 1
 
 
@@ -50,14 +41,15 @@ def _fits(machine: Machine, left: str, rows: int, vectors: int) -> bool:
 
 
 def evenly_spaced(rows: Axis, height: int) -> bool:
-    return stride_of(rows) is not None or rows[-1][0] % height == 0
+    """Whether every tile's rows are one stride apart. They are not where the last may have to be repeated."""
+    return least(extent(rows)) >= height and (stride_of(rows) is not None or divides(height, rows[-1][0]))
 
 
 def shapes(
     machine: Machine, left: str, rows: Axis, depth: Axis, width: int, lanes: int
 ) -> list[tuple[int, int]]:
     """Every possible tile, as rows by vectors, the one expected to be fastest first."""
-    count, vectors = extent(rows), ceil(width / lanes)
+    count, vectors = max(typical(extent(rows)), 1), ceil(width / lanes)
 
     def cycles(shape: tuple[int, int]) -> float:
         height, breadth = shape
@@ -81,9 +73,9 @@ def shapes(
 def multiply(
     code: Code,
     left: tirx.Buffer,
-    starts: Sequence[Expr],
+    starts: Sequence[Size],
     depth: Axis,
-    right: Callable[[Expr, bool], list[Expr]],
+    right: Callable[[Size, bool], list[Expr]],
     vectors: int,
     lanes: int,
 ) -> list[list[Expr]]:
@@ -97,14 +89,15 @@ def multiply(
     if steps > 1:
         depth = (*depth[:-1], (depth[-1][0] // steps, depth[-1][1] * steps))
     with ExitStack() as loops:
-        step, along = 0, 0
+        step: Size = 0
+        along: Size = 0
         for place, (size, stride) in enumerate(depth):
             index = loops.enter_context(code.loop(size))
-            step = code.let(step + index * (steps * prod(size for size, _ in depth[place + 1 :])))
-            along = code.let(along + index * stride)
+            step = code.index(step + index * steps * extent(depth[place + 1 :]))
+            along = code.index(along + index * stride)
 
-        def elements(start: Expr) -> Expr:
-            loaded = load(left, start + along, group * steps)
+        def elements(start: Size) -> Expr:
+            loaded = code.load(left, start + along, group * steps)
             return code.let(loaded if group == 1 else tirx.reinterpret(vector("int32", steps), loaded))
 
         held = [elements(start) for start in starts] if steps > 1 else []

@@ -2,17 +2,29 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from tvm import tirx
 
 from crossdeploy.model.cpu.graph.sliding import Sliding
 from crossdeploy.model.cpu.kernels import maths
-from crossdeploy.model.cpu.kernels.code import Code, Expr, convert, load, number, offset, tile_start
+from crossdeploy.model.cpu.kernels.code import (
+    Code,
+    Condition,
+    Expr,
+    both,
+    convert,
+    number,
+    select,
+    tile_start,
+)
 from crossdeploy.model.cpu.kernels.formula import Formula
 from crossdeploy.model.cpu.machine import Machine
-from crossdeploy.model.cpu.views import View
+from crossdeploy.model.cpu.sizes import Size, ceil_divide, fixed, greatest, maximum, minimum, product, typical
+from crossdeploy.model.cpu.views import View, offset
+
+# A float32 sum of many more terms than this loses the later ones, so it is made of shorter sums.
+_LONGEST_SUM = 1024
 
 
 @dataclass(frozen=True)
@@ -32,12 +44,20 @@ class Window:
     zero: int = 0  # of a quantised image
 
     @property
-    def depth(self) -> int:
-        return math.prod(self.sliding.taps) if self.kind == "weigh" else 0
+    def depth(self) -> Size:
+        return product(self.sliding.taps) if self.kind == "weigh" else 0
+
+    @property
+    def _channels(self) -> int:
+        return fixed(self.image.shape[1])
+
+    @property
+    def _taps_across(self) -> int:
+        return fixed(self.sliding.taps[1])
 
     def tilings(self, machine: Machine) -> Iterator[Tiling]:
         """Tilings worth trying, the one expected to be fastest first."""
-        channels, width, taps = self.image.shape[1], self.sliding.positions[1], self.sliding.taps[1]
+        channels, width, taps = self._channels, max(typical(self.sliding.positions[1]), 1), self._taps_across
         vectors = math.ceil(channels / machine.lanes(self.sum_type, channels))
         held = taps if self.kind == "weigh" else 0
         shapes = [
@@ -63,66 +83,96 @@ class Window:
         """For each input column under a tile, the pixels that read it, and with which tap."""
         readers: dict[int, list[tuple[int, int]]] = {}
         for pixel in range(pixels):
-            for tap in range(self.sliding.taps[1]):
+            for tap in range(self._taps_across):
                 x = pixel * self.sliding.strides[1] + tap * self.sliding.dilations[1]
                 readers.setdefault(x, []).append((pixel, tap))
         return dict(sorted(readers.items()))
 
     def emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
-        batches, channels, height, width = self.image.shape
+        for pixels in code.tile_sizes(tiling.pixels, self.sliding.positions[1]):
+            self._emit(
+                code, tiling if pixels == tiling.pixels else replace(tiling, pixels=1, vectors=1), formula
+            )
+
+    def _emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
+        batches, channels = self.image.shape[0], self._channels
         sliding, (rows, positions) = self.sliding, self.sliding.positions
         lanes = code.machine.lanes(self.sum_type, channels)
         panels = math.ceil(channels / (lanes * tiling.vectors))
-        tiles = math.ceil(positions / tiling.pixels)
-        shared = panels if batches * rows < 4 else 1  # too few rows to give every thread one
-        cycles = batches * rows * positions * channels / lanes * (math.prod(sliding.taps) + formula.cost)
-        last_left = (positions - tiling.pixels) * sliding.strides[1] - sliding.before[1]
+        shared = panels if typical(batches * rows) < 4 else 1  # too few rows to give every thread one
+        cycles = (
+            greatest(batches * rows * positions * (product(sliding.taps) + formula.cost)) * channels / lanes
+        )
 
-        with code.tasks(batches, rows, shared, cycles=cycles) as (batch, y, own), code.loop(tiles) as index:
-            # Rows of taps that fall on padding are skipped.
-            top = code.let(y * sliding.strides[0] - sliding.before[0])
-            first, count = 0, sliding.taps[0]
-            if sliding.before[0] or sliding.spans[0] > height:
-                step = sliding.dilations[0]
-                first = code.let(tirx.truncdiv(tirx.max(-top, 0) + step - 1, step))
-                count = code.let(
-                    tirx.min(tirx.truncdiv(tirx.max(height - top, 0) + step - 1, step), count) - first
-                )
-            position = code.let(tile_start(index, tiling.pixels, positions))
-            left = code.let(position * sliding.strides[1] - sliding.before[1])
-            # Of the columns, only the few that can fall on padding are checked.
-            columns = []
-            for x, readers in self._readers(tiling.pixels).items():
-                inside, at = True, left + x
-                if isinstance(at, int):
-                    if not 0 <= at < width:
-                        continue
-                elif x < sliding.before[1] or last_left + x >= width:
-                    inside = code.let(tirx.all(at >= 0, at < width))
-                    at = tirx.max(tirx.min(at, width - 1), 0)
-                columns.append((code.let(offset(self.image.axes[3], at)), inside, readers))
-
+        with (
+            code.tasks(batches, rows, shared, cycles=cycles) as (batch, y, own),
+            code.loop(ceil_divide(positions, tiling.pixels)) as index,
+        ):
+            top = code.index(y * sliding.strides[0] - sliding.before[0])
+            first, count = self._rows_of_taps(code, top)
+            position = code.index(tile_start(index, tiling.pixels, positions))
+            columns = self._columns(code, position, tiling.pixels)
             with code.loop(panels // shared) as panel:
                 vectors = range(tiling.vectors)
                 starts = [
-                    code.let(tile_start((own + panel) * len(vectors) + v, lanes, channels)) for v in vectors
+                    code.index(tile_start((own + panel) * len(vectors) + v, lanes, channels)) for v in vectors
                 ]
                 neutral = number(self._neutral(), self.sum_type, lanes)
-                sums = [[code.register(neutral) for _ in vectors] for _ in range(tiling.pixels)]
-                with code.loop(count) as tap:
-                    line = offset(self.image.axes[2], top + (first + tap) * sliding.dilations[0])
-                    line = code.let(self.image.offset + offset(self.image.axes[0], batch) + line)
-                    for v, start in enumerate(starts):
-                        weights = self._weights(code, first + tap, start, lanes)
-                        for at, inside, readers in columns:
-                            value = self._input(
-                                code, load(code.buffers[0], line + start + at, lanes), inside, lanes
-                            )
-                            for pixel, across in readers:
-                                total = sums[pixel][v]
-                                total.set(self._combine(code, total.value, value, weights[across]))
-                row = code.let((batch * rows + y) * positions + position)
-                formula.write_tile(code, [[total.value for total in pixel] for pixel in sums], row, starts)
+
+                def gather(first: Size, count: Size) -> list[list[Expr]]:
+                    sums = [[code.register(neutral) for _ in vectors] for _ in range(tiling.pixels)]
+                    with code.loop(count) as tap:
+                        line = offset(self.image.axes[2], top + (first + tap) * sliding.dilations[0])
+                        line = code.index(self.image.offset + offset(self.image.axes[0], batch) + line)
+                        for v, start in enumerate(starts):
+                            weights = self._weights(code, first + tap, start, lanes)
+                            for at, inside, readers in columns:
+                                value = code.load(code.buffers[0], line + start + at, lanes)
+                                value = self._input(code, value, inside, lanes)
+                                for pixel, across in readers:
+                                    total = sums[pixel][v]
+                                    total.set(self._combine(code, total.value, value, weights[across]))
+                    return [[total.value for total in pixel] for pixel in sums]
+
+                if self.kind == "sum" and greatest(sliding.taps[0]) > _LONGEST_SUM:
+                    totals = [[code.register(neutral) for _ in vectors] for _ in range(tiling.pixels)]
+                    with code.runs(count, _LONGEST_SUM) as (start, length):
+                        for registers, values in zip(totals, gather(first + start, length), strict=True):
+                            for total, value in zip(registers, values, strict=True):
+                                total.set(total.value + value)
+                    tile = [[total.value for total in pixel] for pixel in totals]
+                else:
+                    tile = gather(first, count)
+                row = code.index((batch * rows + y) * positions + position)
+                formula.write_tile(code, tile, tiling.pixels, row, starts)
+
+    def _rows_of_taps(self, code: Code, top: Size) -> tuple[Size, Size]:
+        """The first row of taps that does not fall on padding, and how many do not."""
+        sliding, height = self.sliding, self.image.shape[2]
+        if sliding.before[0] == 0 and greatest(sliding.spans[0] - height) <= 0:
+            return 0, sliding.taps[0]
+        first = code.index(ceil_divide(maximum(-top, 0), sliding.dilations[0]))
+        end = minimum(ceil_divide(maximum(height - top, 0), sliding.dilations[0]), sliding.taps[0])
+        return first, code.index(end - first)
+
+    def _columns(
+        self, code: Code, position: Size, pixels: int
+    ) -> list[tuple[Size, Condition, list[tuple[int, int]]]]:
+        """Where each input column under a tile is, whether it is inside the image, and its readers."""
+        sliding, width = self.sliding, self.image.shape[3]
+        left = code.index(position * sliding.strides[1] - sliding.before[1])
+        last_left = (sliding.positions[1] - pixels) * sliding.strides[1] - sliding.before[1]
+        columns = []
+        for x, readers in self._readers(pixels).items():
+            # Only the few that can fall on padding are checked.
+            at, inside = left + x, True
+            if greatest(sliding.before[1] - x) > 0:
+                inside, at = code.below(-1, at), maximum(at, 0)
+            if greatest(last_left + x - width) >= 0:
+                inside, at = both(inside, code.below(at, width)), minimum(at, width - 1)
+            if inside is not False:
+                columns.append((code.index(offset(self.image.axes[3], at)), code.let(inside), readers))
+        return columns
 
     def _neutral(self) -> float:
         if self.kind != "max":
@@ -134,20 +184,19 @@ class Window:
         # 16-bit operands let LLVM use the CPU's widening multiply.
         return "int16" if self.sum_type == "int32" else self.sum_type
 
-    def _weights(self, code: Code, row: Expr, channel: Expr, lanes: int) -> list[Expr]:
-        taps, channels = self.sliding.taps[1], self.image.shape[1]
+    def _weights(self, code: Code, row: Size, channel: Size, lanes: int) -> list[Expr]:
+        taps, channels = self._taps_across, self._channels
         if self.kind != "weigh":
             return [None] * taps
-        start = code.let(row * (taps * channels) + channel)
-        loads = (load(code.buffers[1], start + tap * channels, lanes) for tap in range(taps))
+        start = code.index(row * (taps * channels) + channel)
+        loads = (code.load(code.buffers[1], start + tap * channels, lanes) for tap in range(taps))
         return [code.let(convert(convert(value, self._operand_type), self.sum_type)) for value in loads]
 
-    def _input(self, code: Code, value: Expr, inside: Expr, lanes: int) -> Expr:
+    def _input(self, code: Code, value: Expr, inside: Condition, lanes: int) -> Expr:
         value = convert(value, self._operand_type)
         if self.zero:
             value = value - number(self.zero, self._operand_type, lanes)
-        if inside is not True:
-            value = tirx.Select(inside, value, number(self._neutral(), self._operand_type, lanes))
+        value = select(inside, value, number(self._neutral(), self._operand_type, lanes))
         return code.let(convert(value, self.sum_type))
 
     def _combine(self, code: Code, total: Expr, value: Expr, weight: Expr) -> Expr:

@@ -11,27 +11,43 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from tvm import tirx
 
 from crossdeploy.model.cpu.kernels import tile
 from crossdeploy.model.cpu.kernels.code import (
     Code,
     Expr,
+    both,
     convert,
-    load,
     number,
-    offset,
-    quotient,
-    remainder,
+    select,
     splat,
     tile_start,
     type_of,
 )
 from crossdeploy.model.cpu.kernels.formula import Formula
 from crossdeploy.model.cpu.kernels.maths import multiply_add
-from crossdeploy.model.cpu.kernels.product import Tiling, add_to_held, pack_columns
+from crossdeploy.model.cpu.kernels.product import (
+    Tiling,
+    add_to_held,
+    chunk_span,
+    chunks_of,
+    first_row,
+    pack_columns,
+    row_offsets,
+)
 from crossdeploy.model.cpu.machine import Machine
-from crossdeploy.model.cpu.views import Shape, View
+from crossdeploy.model.cpu.sizes import (
+    Size,
+    ceil_divide,
+    divides,
+    fixed,
+    greatest,
+    maximum,
+    minimum,
+    product,
+    typical,
+)
+from crossdeploy.model.cpu.views import Shape, View, offset
 
 _BLOCK_BYTES = 24 << 10  # of transformed weights, kept in the first-level cache
 _FRACTIONS = (1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24, 1)  # that each point's product is still owed
@@ -78,15 +94,14 @@ def _both_ways(code: Code, transform: Callable, element: Callable[[int, int], Ex
     return (transform(code, column) for column in zip(*rows, strict=True))
 
 
-def _tiles(positions: Shape) -> tuple[int, int]:
-    return math.ceil(positions[0] / 4), math.ceil(positions[1] / 4)
+def _tiles(positions: Shape) -> tuple[Size, Size]:
+    return ceil_divide(positions[0], 4), ceil_divide(positions[1], 4)
 
 
-def _corner(code: Code, index: Expr, positions: Shape) -> tuple[Expr, ...]:
+def _corner(code: Code, index: Size, positions: Shape) -> tuple[Size, ...]:
     """The image in the batch, and the first row and column, of a tile of outputs."""
-    down, across = _tiles(positions)
-    y, x = remainder(quotient(index, across), down) * 4, remainder(index, across) * 4
-    return code.let(quotient(index, down * across)), code.let(y), code.let(x)
+    down, across = map(code.index, _tiles(positions))
+    return tuple(map(code.index, (index // (down * across), index // across % down * 4, index % across * 4)))
 
 
 @dataclass(frozen=True)
@@ -103,24 +118,24 @@ class Spectrum:
         yield None
 
     def emit(self, code: Code, tiling: None, formula: Formula) -> None:
-        batches, channels = self.image.shape[:2]
-        lanes, tiles = code.machine.lanes(self.dtype, channels), batches * math.prod(_tiles(self.positions))
-        with code.tasks(tiles, cycles=tiles * channels / lanes * 150) as (index,):
+        batches, channels = self.image.shape[0], fixed(self.image.shape[1])
+        lanes, tiles = code.machine.lanes(self.dtype, channels), batches * product(_tiles(self.positions))
+        with code.tasks(tiles, cycles=greatest(tiles) * channels / lanes * 150) as (index,):
             batch, *corner = _corner(code, index, self.positions)
-            base = code.let(self.image.offset + offset(self.image.axes[0], batch))
+            base = code.index(self.image.offset + offset(self.image.axes[0], batch))
             starts, insides = [], []
             for axis, size in ((2, self.image.shape[2]), (3, self.image.shape[3])):
-                wanted = [code.let(corner[axis - 2] + step - self.before[axis - 2]) for step in range(6)]
-                nearest = [code.let(tirx.max(tirx.min(at, size - 1), 0)) for at in wanted]
-                starts.append([code.let(offset(self.image.axes[axis], at)) for at in nearest])
-                insides.append([code.let(tirx.EQ(a, b)) for a, b in zip(wanted, nearest, strict=True)])
+                wanted = [code.index(corner[axis - 2] + step - self.before[axis - 2]) for step in range(6)]
+                nearest = [code.index(maximum(minimum(at, size - 1), 0)) for at in wanted]
+                starts.append([code.index(offset(self.image.axes[axis], at)) for at in nearest])
+                insides.append([code.let(code.within(at, size)) for at in wanted])
             with code.loop(math.ceil(channels / lanes)) as vector:
-                channel = code.let(tile_start(vector, lanes, channels))
+                channel = code.index(tile_start(vector, lanes, channels))
 
                 def pixel(y: int, x: int) -> Expr:
-                    value = load(code.buffers[0], base + channel + starts[0][y] + starts[1][x], lanes)
-                    inside = tirx.And(insides[0][y], insides[1][x])
-                    return tirx.Select(inside, convert(value, self.dtype), number(0, self.dtype, lanes))
+                    value = code.load(code.buffers[0], base + channel + starts[0][y] + starts[1][x], lanes)
+                    inside = both(insides[0][y], insides[1][x])
+                    return select(inside, convert(value, self.dtype), number(0, self.dtype, lanes))
 
                 for x, values in enumerate(_both_ways(code, _of_image, pixel)):
                     for y, value in enumerate(values):
@@ -131,7 +146,7 @@ class Spectrum:
 class Winograd:
     """Buffer 0 is a spectrum, and buffer 1 the weights, as [panel, y, step, x, vector, lane, group]."""
 
-    tiles: int
+    tiles: Size
     channels: int  # a multiple of 8
     filters: int
     positions: Shape
@@ -147,14 +162,15 @@ class Winograd:
         group, size = tile.group_of(machine, self.dtype), np.dtype(self.dtype).itemsize
         depth = ((self.channels // group, group),)
         shapes = tile.shapes(machine, self.dtype, ((self.tiles, self.channels),), depth, self.filters, lanes)
+        tiles = max(typical(self.tiles), 1)
         for room, most_tiles in ((1, 64), (2, 64), (1, 32), (0.5, 128)):
             for height, breadth in [shape for shape in shapes if shape[1] <= 4][:4]:
                 most = max(8, _BLOCK_BYTES * room / (6 * breadth * lanes * size))
                 most = most if self.dtype == "float32" else min(most, _MOST_INTEGER_TERMS)
                 steps = max(part for part in range(8, int(most) + 1, 8) if self.channels % part == 0)
-                groups, panels = math.ceil(self.tiles / height), math.ceil(self.filters / (lanes * breadth))
-                chunks = math.ceil(self.tiles / most_tiles)
-                chunks += panels * chunks % 2 if self.tiles > 32 else 0
+                groups, panels = math.ceil(tiles / height), math.ceil(self.filters / (lanes * breadth))
+                chunks = math.ceil(tiles / most_tiles)
+                chunks += panels * chunks % 2 if tiles > 32 else 0
                 yield Tiling(height, breadth, steps, min(chunks, groups))
 
     def pack(self, machine: Machine, tiling: Tiling, weights: np.ndarray) -> np.ndarray:
@@ -168,86 +184,89 @@ class Winograd:
         lanes, height, breadth = code.machine.lanes("float32", self.filters), tiling.rows, tiling.vectors
         together = tile.group_of(code.machine, self.dtype)  # channels in one step
         width, steps, loaded = lanes * breadth, tiling.depth // together, lanes * together
-        groups, panels = math.ceil(self.tiles / height), math.ceil(self.filters / width)
-        most, blocks = math.ceil(groups / tiling.chunks), self.channels // tiling.depth
+        groups, panels = ceil_divide(self.tiles, height), math.ceil(self.filters / width)
+        (chunks, most), blocks = chunks_of(groups, tiling.chunks), self.channels // tiling.depth
         plane = most * height * width + lanes  # the spare vector keeps the 36 planes out of one cache set
         panel_size = 9 * self.channels * width
-        cycles = self.tiles * self.channels * self.filters / lanes * 18
+        cycles = greatest(self.tiles) * self.channels * self.filters / lanes * 18
 
-        with code.tasks(tiling.chunks, panels, cycles=cycles) as (chunk, panel):
-            first = code.let(quotient(chunk * groups, tiling.chunks))
-            own = code.let(quotient((chunk + 1) * groups, tiling.chunks) - first)
+        with code.tasks(chunks, panels, cycles=cycles) as (chunk, panel):
+            first, own = chunk_span(code, chunk, chunks, groups)
             block = code.scratch(self.dtype, 6 * tiling.depth * width)
             products = code.scratch("float32", 36 * plane)
             with code.loop(6) as y, code.loop(blocks) as turn:
                 start = panel * panel_size + turn * (tiling.depth * 3 * width)
                 self._transform_block(code, block, y, start, steps, breadth, loaded)
                 with code.loop(6) as x, code.loop(own) as group:
-                    row = (y * 6 + x) * self.tiles + tile_start(first + group, height, self.tiles)
-                    base = code.let(row * self.channels + turn * tiling.depth)
-                    done = code.let((((y * blocks + turn) * 6 + x) * own + group) * steps)
+                    row = code.index(first_row(first + group, height, self.tiles))
+                    base = code.index((y * 6 + x) * self.tiles * self.channels + turn * tiling.depth)
+                    done = code.index((((y * blocks + turn) * 6 + x) * own + group) * steps)
 
-                    def weights(step: Expr, opening: bool) -> list[Expr]:
+                    def weights(step: Size, opening: bool) -> list[Expr]:
                         if opening and tiling.chunks == 1:
                             # Fetch the next panel meanwhile, a little at each step.
-                            pace = math.ceil(breadth * loaded / (4 * groups))
+                            pace = math.ceil(breadth * loaded / (4 * max(typical(groups), 1)))
                             code.prefetch(code.buffers[1], (panel + 1) * panel_size + (done + step) * pace)
-                        start = code.let((x * steps + step) * (breadth * loaded))
-                        return [load(block, start + v * loaded, loaded) for v in range(breadth)]
+                        start = code.index((x * steps + step) * (breadth * loaded))
+                        return [code.load(block, start + v * loaded, loaded) for v in range(breadth)]
 
-                    starts = [base + index * self.channels for index in range(height)]
+                    starts = [base + at for at in row_offsets(((self.tiles, self.channels),), row, height)]
                     sums = tile.multiply(
                         code, code.buffers[0], starts, ((steps, together),), weights, breadth, lanes
                     )
-                    start = code.let((y * 6 + x) * plane + group * (height * width))
+                    start = code.index((y * 6 + x) * plane + group * (height * width))
                     values = [convert(value, "float32") for values in sums for value in values]
                     add_to_held(code, products, start, values, turn)
 
             pixels = code.scratch("float32", 16 * lanes)
-            with code.loop(own) as group, code.loop(height) as member, code.loop(breadth) as v:
-                start = code.let((group * height + member) * width + v * lanes)
+            with (
+                code.loop(own) as group,
+                code.loop(minimum(height, self.tiles)) as member,
+                code.loop(breadth) as v,
+            ):
+                start = code.index((group * height + member) * width + v * lanes)
 
-                def product(y: int, x: int) -> Expr:
-                    value = load(products, (y * 6 + x) * plane + start, lanes)
+                def scaled(y: int, x: int) -> Expr:
+                    value = code.load(products, (y * 6 + x) * plane + start, lanes)
                     return value * (_FRACTIONS[y] * _FRACTIONS[x])
 
-                for x, values in enumerate(_both_ways(code, _of_products, product)):
+                for x, values in enumerate(_both_ways(code, _of_products, scaled)):
                     for y, value in enumerate(values):
                         code.store(pixels, (y * 4 + x) * lanes, value)
-                index = code.let(tile_start(first + group, height, self.tiles) + member)
+                index = code.index(first_row(first + group, height, self.tiles) + member)
                 batch, top, left = _corner(code, index, self.positions)
-                column = code.let(tile_start(panel * breadth + v, lanes, self.filters))
+                column = code.index(tile_start(panel * breadth + v, lanes, self.filters))
                 down, across = self.positions
-                with code.loop(tirx.min(down - top, 4)) as y:
-                    row = code.let((batch * down + top + y) * across + left)
-                    count = tirx.min(across - left, 4) if across % 4 else 4
+                with code.loop(minimum(down - top, 4)) as y:
+                    row = code.index((batch * down + top + y) * across + left)
+                    count = 4 if divides(4, across) else minimum(across - left, 4)
                     formula.write_held(code, pixels, y * (4 * lanes), count, lanes, row, [column])
 
     def _transform_block(
-        self, code: Code, block: Expr, y: Expr, start: Expr, steps: int, vectors: int, lanes: int
+        self, code: Code, block: Expr, y: Size, start: Size, steps: int, vectors: int, lanes: int
     ) -> None:
         """Row `y` of the transformed weights of one block of channels, as [x, step, vector, lane]."""
-        width, start = lanes * vectors, code.let(start)
+        width, start = lanes * vectors, code.index(start)
         size = self.channels // tile.group_of(code.machine, self.dtype) * 3 * width
 
-        def fill(combine: Callable[[Callable[[Expr], Expr]], Expr]) -> None:
+        def fill(combine: Callable[[Callable[[Size], Expr]], Expr]) -> None:
             with code.loop(steps) as step, code.loop(vectors) as v:
 
                 def column(x: int) -> Expr:
-                    at = code.let(start + (step * 3 + x) * width + v * lanes)
+                    at = code.index(start + (step * 3 + x) * width + v * lanes)
                     return code.let(
                         combine(
-                            lambda row: convert(load(code.buffers[1], at + row * size, lanes), self.dtype)
+                            lambda row: convert(
+                                code.load(code.buffers[1], at + row * size, lanes), self.dtype
+                            )
                         )
                     )
 
                 for x, value in enumerate(_of_weights(code, [column(x) for x in range(3)])):
                     code.store(block, (x * steps + step) * width + v * lanes, value)
 
-        with code.when(tirx.any(y < 1, y > 4)):
-            fill(lambda tap: tap(quotient(y, 2)))
-        with code.when(tirx.all(y >= 1, y <= 4)):
-            point = code.let(
-                splat(convert(quotient(y + 1, 2) * (remainder(y, 2) * 2 - 1), self.dtype), lanes)
-            )
+        with code.when(code.below(y % 5, 1)):
+            fill(lambda tap: tap(y // 2))
+        with code.when(code.below(0, y % 5)):
+            point = code.let(splat(convert(code.integer((y + 1) // 2 * (y % 2 * 2 - 1)), self.dtype), lanes))
             fill(lambda tap: multiply_add(multiply_add(tap(2), point, tap(1)), point, tap(0)))

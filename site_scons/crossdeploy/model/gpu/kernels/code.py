@@ -7,16 +7,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from crossdeploy.model.cpu.views import View, extent
-from crossdeploy.model.gpu.kernels.index import Expression, Index, at_most, in_vectors, offset
+from crossdeploy.model.cpu.sizes import Size, bounds, least, minimum, product, symbol
+from crossdeploy.model.cpu.views import View, extent, offset
+from crossdeploy.model.gpu.kernels.index import Untranslatable, all_of, below, in_vectors, spell
 from crossdeploy.model.gpu.limits import MOST_GROUPS, Gpu
 
 LANES = "xyzw"
 _SERIAL_SUM = 16  # values that one work-item gathers from the others
-
-
-class Untranslatable(Exception):
-    """A kernel does something that we cannot say in a GPU's language."""
 
 
 def number(value: float) -> str:
@@ -65,7 +62,7 @@ class Code(ABC):
     def convert_vector(self, kind: str, value: str) -> str: ...
 
     @abstractmethod
-    def position(self, of_group: bool, axis: int) -> Expression:
+    def position(self, of_group: bool, axis: int) -> str:
         """Of this work-group among the others, or of this work-item in its group."""
 
     @abstractmethod
@@ -75,17 +72,17 @@ class Code(ABC):
     def scalar(self, slot: int) -> str: ...
 
     @abstractmethod
-    def load(self, slot: int, index: object) -> str: ...
+    def load(self, slot: int, index: str) -> str: ...
 
     @abstractmethod
-    def store(self, slot: int, index: object, value: str) -> None: ...
+    def store(self, slot: int, index: str, value: str) -> None: ...
 
     @abstractmethod
-    def load_vector(self, slot: int, index: Index, kind: str = "vec4") -> str:
+    def load_vector(self, slot: int, index: str, kind: str = "vec4") -> str:
         """`index` counts vectors."""
 
     @abstractmethod
-    def store_vector(self, slot: int, index: Index, value: str) -> None: ...
+    def store_vector(self, slot: int, index: str, value: str) -> None: ...
 
     def value_type(self, dtype: str) -> str:
         if dtype in ("float32", "float16"):
@@ -111,9 +108,17 @@ class Code(ABC):
         self.line(f"{kind} {name} = {value};")
         return name
 
-    def index(self, value: Index) -> Index:
-        simple = isinstance(value, int) or value.text.isidentifier()
-        return value if simple else Expression(self.let("int", value))
+    def index(self, value: Size) -> Size:
+        """Work an index out once, here."""
+        text = spell(value)
+        return value if isinstance(value, int) or text.isidentifier() else self._named(text, *bounds(value))
+
+    def choose(self, condition: str, chosen: Size, otherwise: Size) -> Size:
+        ends = (*bounds(chosen), *bounds(otherwise))
+        return self._named(f"{condition} ? {spell(chosen)} : {spell(otherwise)}", min(ends), max(ends))
+
+    def _named(self, text: str, low: int, high: int) -> Size:
+        return symbol(self.let("int", text), low, high)
 
     def shared(self, kind: str, count: int) -> str:
         name = self.fresh("shared")
@@ -128,57 +133,58 @@ class Code(ABC):
         self.line("}")
 
     @contextmanager
-    def loop(self, end: int, start: Index = 0, step: int = 1) -> Iterator[Index]:
+    def loop(self, end: int, start: Size = 0, step: int = 1) -> Iterator[Size]:
         if start == 0 and end <= step:
             yield 0
             return
         name = self.fresh("i")
-        with self.block(f"for (int {name} = {start}; {name} < {end}; {name} += {step})"):
-            yield Expression(name)
+        spell(end + step)  # the counter passes the end once
+        with self.block(f"for (int {name} = {spell(start)}; {name} < {end}; {name} += {step})"):
+            yield symbol(name, least(start), end - 1)
 
     @contextmanager
     def when(self, *conditions: str) -> Iterator[None]:
         """Those that are empty are true."""
-        with self.block(f"if ({' && '.join(filter(None, conditions))})" if any(conditions) else ""):
+        with self.block(f"if ({all_of(*conditions)})" if any(conditions) else ""):
             yield
 
-    def launch(self, groups: int, threads: int) -> tuple[Index, Index]:
+    def launch(self, groups: int, threads: int) -> tuple[Size, Size]:
         """Ask for work-groups in a line, and return the indices of this group and of this item in it."""
         self.threads[0] = threads
         layers = math.ceil(groups / MOST_GROUPS)
         self.groups = [math.ceil(groups / layers), layers]
-        group = self.index(self.position(True, 0) + self.position(True, 1) * (self.groups[0] * (layers > 1)))
+        across, layer = (self._named(self.position(True, n), 0, self.groups[n] - 1) for n in (0, 1))
+        group = self.index(across + layer * self.groups[0])
         if math.prod(self.groups) > groups:
             self.line(f"if ({group} >= {groups}) return;")
-        return group, self.index(self.position(False, 0))
+            group = self._named(spell(group), 0, groups - 1)
+        return group, self._named(self.position(False, 0), 0, threads - 1)
 
-    def digits(self, index: Index, *sizes: int) -> list[Index]:
+    def digits(self, index: Size, *sizes: Size) -> list[Size]:
         """Split an index that is less than the product of `sizes`. The last varies fastest."""
-        places = [index // math.prod(sizes[place + 1 :]) for place in range(len(sizes))]
+        places = [index // product(sizes[place + 1 :]) for place in range(len(sizes))]
         return [
             self.index(digit % size if place or size == 1 else digit)
             for place, (digit, size) in enumerate(zip(places, sizes, strict=True))
         ]
 
-    def load_float(self, slot: int, index: Index) -> str:
-        return self.let("float", self.cast("float", self.load(slot, index)))
+    def load_float(self, slot: int, index: Size) -> str:
+        return self.let("float", self.cast("float", self.load(slot, spell(index))))
 
-    def read(self, slot: int, view: View, place: Sequence[Index], lanes: int) -> list[str]:
+    def read(self, slot: int, view: View, place: Sequence[Size], lanes: int) -> list[str]:
         """Floats from a view. The last of `place` counts runs of `lanes`. If all are the same, just one."""
         vectors = in_vectors(view) if lanes == 4 else None
         if vectors:
-            vector = self.let("vec4", self.load_vector(slot, address(vectors, place)))
+            vector = self.let("vec4", self.load_vector(slot, spell(vectors.address(place))))
             return [f"{vector}.{lane}" for lane in LANES]
-        start, last = self.index(address(view, [*place[:-1], 0])), view.axes[-1]
+        start, last = self.index(view.address([*place[:-1], 0])), view.axes[-1]
         if not any(stride for _, stride in last):
             return [self.load_float(slot, start)]
-        size = extent(last)
-        reach = (size - 1) // lanes * lanes
-        columns = (at_most(place[-1] * lanes + lane, size - 1, reach + lane) for lane in range(lanes))
+        columns = (minimum(place[-1] * lanes + lane, extent(last) - 1) for lane in range(lanes))
         return [self.load_float(slot, start + offset(last, column)) for column in columns]
 
     def combine(
-        self, value: str, fold: Callable[[str, str], str], first: Index, member: Index, count: int, step: int
+        self, value: str, fold: Callable[[str, str], str], first: Size, member: Size, count: int, step: int
     ) -> str:
         """Fold a float over `count` work-items, which lie `step` apart from `first`. Each gets the result."""
         if count == 1:
@@ -187,10 +193,10 @@ class Code(ABC):
             self.barrier()
         self._exchange = self._exchange or self.shared("float", self.threads[0])
 
-        def slot(index: Index) -> str:
-            return f"{self._exchange}[{first + index * step}]"
+        def slot(index: Size) -> str:
+            return f"{self._exchange}[{spell(first + index * step)}]"
 
-        def gather(start: Index, end: int, stride: int) -> str:
+        def gather(start: Size, end: int, stride: int) -> str:
             total = self.let("float", slot(start))
             with self.loop(end, start + stride, stride) as other:
                 self.line(f"{total} = {fold(total, slot(other))};")
@@ -199,7 +205,7 @@ class Code(ABC):
         self.line(f"{slot(member)} = {value};")
         self.barrier()
         if count > _SERIAL_SUM:
-            with self.when(f"{member} < {_SERIAL_SUM}"):
+            with self.when(below(member, _SERIAL_SUM)):
                 self.line(f"{slot(member)} = {gather(member, count, _SERIAL_SUM)};")
             self.barrier()
         return gather(0, min(count, _SERIAL_SUM), 1)
@@ -211,15 +217,3 @@ class Code(ABC):
             lines.append("  " * depth + line)
             depth += line.endswith("{")
         return "\n".join(lines)
-
-
-def address(view: View, place: Sequence[Index]) -> Index:
-    total: Index = view.offset
-    for axis, index in zip(view.axes, place, strict=True):
-        total = total + offset(axis, index)
-    return total
-
-
-def below(index: Index, end: int, reach: int) -> str:
-    """The condition that an index, which is never more than `reach`, is less than `end`."""
-    return f"{index} < {end}" if reach >= end else ""

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from crossdeploy.model.cpu.kernels.formula import Access, Formula
+from crossdeploy.model.cpu.sizes import Size, fixed
 from crossdeploy.model.cpu.views import View, extent
-from crossdeploy.model.gpu.kernels.code import Code, address, below, number
-from crossdeploy.model.gpu.kernels.index import Index, in_vectors
+from crossdeploy.model.gpu.kernels.code import Code, number
+from crossdeploy.model.gpu.kernels.index import below, in_vectors, spell
 
 # For each step, its value in each lane, or just one if that is the same in all.
 Known = Mapping[int, list[str]]
@@ -40,7 +41,7 @@ def _view(access: Access) -> View:
 
 
 def evaluate(
-    code: Code, formula: Formula, last: int, known: Known, row: Index, column: Index, lanes: int
+    code: Code, formula: Formula, last: int, known: Known, row: Size, column: Size, lanes: int
 ) -> list[str]:
     """The value of a step in each lane. `column` counts runs of `lanes`."""
     values = dict(known)
@@ -59,14 +60,16 @@ def evaluate(
     return values[last] * (lanes // len(values[last]))
 
 
-def write(code: Code, formula: Formula, known: Known, row: Index, column: Index, lanes: int) -> None:
+def write(code: Code, formula: Formula, known: Known, row: Size, column: Size, lanes: int) -> None:
     values = evaluate(code, formula, len(formula.steps) - 1, known, row, column, lanes)
     slot, view = formula.output.slot, _view(formula.output)
     if lanes == 4 and (vectors := in_vectors(view)):
-        code.store_vector(slot, address(vectors, [row, column]), code.cast("vec4", *values))
+        code.store_vector(slot, spell(vectors.address([row, column])), code.cast("vec4", *values))
         return
-    width = extent(formula.output.columns)
+    width = fixed(extent(formula.output.columns))
     for lane, value in enumerate(values[:width]):
         place = column * lanes + lane
-        with code.when(below(place, width, (width - 1) // lanes * lanes + lane)):
-            code.store(slot, address(view, [row, place]), code.cast(code.value_type(code.dtype(slot)), value))
+        with code.when(below(place, width) if width % lanes else ""):
+            code.store(
+                slot, spell(view.address([row, place])), code.cast(code.value_type(code.dtype(slot)), value)
+            )

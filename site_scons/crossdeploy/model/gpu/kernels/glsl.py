@@ -8,7 +8,6 @@ import numpy as np
 
 from crossdeploy.model.gpu.kernels import functions
 from crossdeploy.model.gpu.kernels.code import Code
-from crossdeploy.model.gpu.kernels.index import Expression, Index
 from crossdeploy.model.gpu.limits import Gpu
 
 _PRELUDE = """\
@@ -75,8 +74,8 @@ class Glsl(Code):
     def convert_vector(self, kind: str, value: str) -> str:
         return self.cast(kind, value)
 
-    def position(self, of_group: bool, axis: int) -> Expression:
-        return Expression(f"int(gl_{'WorkGroup' if of_group else 'LocalInvocation'}ID.{'xyz'[axis]})")
+    def position(self, of_group: bool, axis: int) -> str:
+        return f"int(gl_{'WorkGroup' if of_group else 'LocalInvocation'}ID.{'xyz'[axis]})"
 
     def barrier(self) -> None:
         self.line("memoryBarrierShared(); barrier();")
@@ -87,7 +86,7 @@ class Glsl(Code):
             return self._long(dtype, f"p{slot}")
         return self.cast("FLOAT_OF" if dtype == "float32" else self.value_type(dtype), f"p{slot}.x")
 
-    def load(self, slot: int, index: object) -> str:
+    def load(self, slot: int, index: str) -> str:
         dtype = self.dtype(slot)
         kind, bits = self.value_type(dtype), _bits(dtype)
         if bits == 64:
@@ -103,7 +102,7 @@ class Glsl(Code):
         self.helpers[f"load{slot}"] = f"{kind} load{slot}(int i) {{ return {value}; }}"
         return f"load{slot}({index})"
 
-    def store(self, slot: int, index: object, value: str) -> None:
+    def store(self, slot: int, index: str, value: str) -> None:
         self._written.add(slot)
         dtype = self.dtype(slot)
         kind, bits = self.value_type(dtype), _bits(dtype)
@@ -123,12 +122,12 @@ class Glsl(Code):
         self.helpers[f"store{slot}"] = f"void store{slot}(int i, {kind} v) {{ {body} }}"
         self.line(f"store{slot}({index}, {value});")
 
-    def load_vector(self, slot: int, index: Index, kind: str = "vec4") -> str:
+    def load_vector(self, slot: int, index: str, kind: str = "vec4") -> str:
         dtype = self.dtype(slot)
         words = f"{self._view(slot, _VECTOR_WORDS[dtype])}[{index}]"
         return words if dtype == "float32" else self._call(f"{dtype}_{kind}", words)
 
-    def store_vector(self, slot: int, index: Index, value: str) -> None:
+    def store_vector(self, slot: int, index: str, value: str) -> None:
         self._written.add(slot)
         dtype = self.dtype(slot)
         if dtype == "float16":

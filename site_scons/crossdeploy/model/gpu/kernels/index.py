@@ -1,52 +1,45 @@
-"""Integer expressions as source text. What is known already stays a Python number."""
+"""Indices as source text."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from crossdeploy.model.cpu.views import Axis, View
-
-
-@dataclass(frozen=True)
-class Expression:
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-    def __add__(self, other: Index) -> Index:
-        return self if other == 0 else Expression(f"({self} + {other})")
-
-    __radd__ = __add__
-
-    def __mul__(self, factor: int) -> Index:
-        return 0 if factor == 0 else self if factor == 1 else Expression(f"({self} * {factor})")
-
-    # Only of what is not negative: unsigned division is the cheaper kind.
-    def __floordiv__(self, divisor: int) -> Index:
-        return self if divisor == 1 else Expression(f"QUOTIENT({self}, {divisor}u)")
-
-    def __mod__(self, divisor: int) -> Index:
-        return 0 if divisor == 1 else Expression(f"REMAINDER({self}, {divisor}u)")
+from crossdeploy.model.cpu.sizes import Atom, Size, Symbol, bits, fixed, greatest, terms_of
+from crossdeploy.model.cpu.views import View
 
 
-Index = Expression | int
+class Untranslatable(Exception):
+    """A kernel does something that we cannot say in a GPU's language."""
 
 
-def at_most(index: Index, last: int, reach: int) -> Index:
-    """Clamp an index that is never more than `reach`."""
-    if isinstance(index, int):
-        return min(index, last)
-    return index if reach <= last else 0 if last == 0 else Expression(f"min({index}, {last})")
+def spell(index: Size) -> str:
+    if bits(index) > 32:
+        raise Untranslatable("a tensor is too large for a GPU's 32-bit indices")
+    terms = [
+        " * ".join([*map(_atom, factors), *[str(number)] * (number != 1 or not factors)])
+        for factors, number in terms_of(index)
+    ]
+    return terms[0] if len(terms) == 1 and terms[0].isalnum() else f"({' + '.join(terms)})"
 
 
-def offset(axis: Axis, index: Index) -> Index:
-    total: Index = 0
-    inner = 1
-    for position, (size, stride) in reversed(list(enumerate(axis))):
-        total = total + (index // inner % size if position else index // inner) * stride
-        inner *= size
-    return total
+def _atom(atom: Atom) -> str:
+    if isinstance(atom, Symbol):
+        return atom.name
+    left, right = spell(atom.left), spell(atom.right)
+    if atom.operator in ("min", "max"):
+        return f"{atom.operator}({left}, {right})"
+    return f"{atom.operator.upper()}({left}, {right}u)"  # unsigned division is the cheaper kind
+
+
+def below(index: Size, end: Size) -> str:
+    """The condition that an index is less than `end`, or nothing if it always is."""
+    return f"{spell(index)} < {spell(end)}" if greatest(index - end) >= 0 else ""
+
+
+def all_of(*conditions: str) -> str:
+    return " && ".join(filter(None, conditions))
+
+
+def fixed_shape(view: View) -> tuple[int, ...]:
+    return tuple(map(fixed, view.shape))
 
 
 def in_vectors(view: View) -> View | None:

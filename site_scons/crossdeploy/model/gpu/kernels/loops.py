@@ -6,7 +6,8 @@ import numpy as np
 import tvm
 from tvm import tirx
 
-from crossdeploy.model.gpu.kernels.code import Code, Untranslatable, number
+from crossdeploy.model.gpu.kernels.code import Code, number
+from crossdeploy.model.gpu.kernels.index import Untranslatable
 
 _OPERATORS = {
     **{tirx.Add: "+", tirx.Sub: "-", tirx.Mul: "*", tirx.Div: "/", tirx.And: "&&", tirx.Or: "||"},

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from crossdeploy.model.gpu.kernels import functions
 from crossdeploy.model.gpu.kernels.code import Code
-from crossdeploy.model.gpu.kernels.index import Expression, Index
 
 _PRELUDE = """\
 typedef float4 vec4;
@@ -54,8 +53,8 @@ class OpenCl(Code):
     def convert_vector(self, kind: str, value: str) -> str:
         return f"convert_{'float4' if kind == 'vec4' else 'half4'}({value})"
 
-    def position(self, of_group: bool, axis: int) -> Expression:
-        return Expression(f"(int)get_{'group' if of_group else 'local'}_id({axis})")
+    def position(self, of_group: bool, axis: int) -> str:
+        return f"(int)get_{'group' if of_group else 'local'}_id({axis})"
 
     def barrier(self) -> None:
         self.line("barrier(CLK_LOCAL_MEM_FENCE);")
@@ -63,24 +62,24 @@ class OpenCl(Code):
     def scalar(self, slot: int) -> str:
         return self.cast(self.value_type(self.dtype(slot)), f"p{slot}")
 
-    def load(self, slot: int, index: object) -> str:
+    def load(self, slot: int, index: str) -> str:
         if self.dtype(slot) == "float16":
             return f"vload_half({index}, p{slot})"
         return self.cast(self.value_type(self.dtype(slot)), f"p{slot}[{index}]")
 
-    def store(self, slot: int, index: object, value: str) -> None:
+    def store(self, slot: int, index: str, value: str) -> None:
         self._written.add(slot)
         half = self.dtype(slot) == "float16"
         self.line(f"vstore_half_rte({value}, {index}, p{slot});" if half else f"p{slot}[{index}] = {value};")
 
-    def load_vector(self, slot: int, index: Index, kind: str = "vec4") -> str:
+    def load_vector(self, slot: int, index: str, kind: str = "vec4") -> str:
         stored = _STORED[self.dtype(slot)]
         if stored == "half" and kind == "vec4":
             return f"vloada_half4({index}, p{slot})"
         value = f"((global const {stored}4*)p{slot})[{index}]"
         return value if stored in ("float", "half") else self.convert_vector(kind, value)
 
-    def store_vector(self, slot: int, index: Index, value: str) -> None:
+    def store_vector(self, slot: int, index: str, value: str) -> None:
         self._written.add(slot)
         stored = _STORED[self.dtype(slot)]
         if stored == "half":

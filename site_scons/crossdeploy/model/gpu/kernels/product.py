@@ -12,10 +12,11 @@ from math import ceil, prod
 
 from crossdeploy.model.cpu.graph.sliding import Sliding
 from crossdeploy.model.cpu.kernels.formula import Formula
-from crossdeploy.model.cpu.views import View
-from crossdeploy.model.gpu.kernels.code import LANES, Code, address, below
+from crossdeploy.model.cpu.sizes import Size, fixed, minimum
+from crossdeploy.model.cpu.views import View, offset
+from crossdeploy.model.gpu.kernels.code import LANES, Code
 from crossdeploy.model.gpu.kernels.formula import write
-from crossdeploy.model.gpu.kernels.index import Expression, Index, at_most, in_vectors, offset
+from crossdeploy.model.gpu.kernels.index import all_of, below, fixed_shape, in_vectors, spell
 from crossdeploy.model.gpu.kernels.window import inside
 from crossdeploy.model.gpu.limits import Gpu
 
@@ -53,11 +54,11 @@ class Product:
 
     @property
     def depth(self) -> int:
-        return self.right.shape[1]
+        return fixed_shape(self.right)[1]
 
     @property
     def _rows(self) -> int:
-        return self.left.shape[1] * prod(self.sliding.positions)
+        return fixed_shape(self.left)[1] * prod(map(fixed, self.sliding.positions))
 
     @property
     def _vectors(self) -> int:
@@ -66,12 +67,12 @@ class Product:
     @property
     def _step(self) -> int:
         """Channels in one turn of the inner loop."""
-        channels = self.left.shape[-1]
+        channels = fixed_shape(self.left)[-1]
         return channels if channels < 8 else 1 if channels % 4 else 4
 
     def _grid(self, tiling: Tiling) -> tuple[int, int, int]:
         rows, vectors = tiling.rows * tiling.down, tiling.vectors * tiling.across
-        return self.left.shape[0], ceil(self._rows / rows), ceil(self._vectors / vectors)
+        return fixed_shape(self.left)[0], ceil(self._rows / rows), ceil(self._vectors / vectors)
 
     def tilings(self, gpu: Gpu) -> Iterator[Tiling]:
         """Tilings worth trying, the one expected to be fastest first. At most two have the same tile."""
@@ -84,7 +85,7 @@ class Product:
                 return
 
     def _possible(self, gpu: Gpu) -> Iterator[Tiling]:
-        steps = self.left.shape[-1] // self._step
+        steps = fixed_shape(self.left)[-1] // self._step
         for rows, vectors in product((1, 2, 4, 7, 8), (1, 2)):
             if rows > self._rows or vectors > self._vectors or rows * vectors * 16 > gpu.registers:
                 continue
@@ -99,7 +100,7 @@ class Product:
                     yield Tiling(rows, vectors, *shape)
 
     def _cost(self, gpu: Gpu, tiling: Tiling) -> float:
-        rows, vectors, taps = tiling.rows, tiling.vectors, prod(self.sliding.taps)
+        rows, vectors, taps = tiling.rows, tiling.vectors, prod(map(fixed, self.sliding.taps))
         loads = rows / (4 if in_vectors(self.left) else 1) + vectors
         each = self.depth / tiling.slices * (4 * rows * vectors + _LOAD_COST * loads)
         each += 8 * rows * taps + 60 + rows * vectors * 25 + 40 * (tiling.slices > 1)
@@ -115,24 +116,17 @@ class Product:
         part, down, across = code.digits(item, tiling.slices, tiling.down, tiling.across)
         first_row = code.index((band * tiling.down + down) * tiling.rows)
         first_column = code.index(strip * (tiling.across * tiling.vectors) + across)
-        # The greatest that those two can be.
-        row_reach = (grid[1] * tiling.down - 1) * tiling.rows
-        column_reach = ((grid[2] - 1) * tiling.vectors + 1) * tiling.across - 1
-
-        rows = [at_most(first_row + n, self._rows - 1, row_reach + n) for n in range(tiling.rows)]
+        rows = [minimum(first_row + n, self._rows - 1) for n in range(tiling.rows)]
         columns = [
-            at_most(first_column + n, self._vectors - 1, column_reach + n)
+            minimum(first_column + n, self._vectors - 1)
             for n in range(0, tiling.vectors * tiling.across, tiling.across)
         ]
         rows, columns = list(map(code.index, rows)), list(map(code.index, columns))
         tile = self._multiply(code, matrix, rows, columns, part, tiling.slices)
 
-        def finish(value: str, row: Index, vector: Index) -> None:
+        def finish(value: str, row: Size, vector: Size) -> None:
             row, column = code.index(first_row + row), code.index(first_column + vector * tiling.across)
-            with code.when(
-                below(row, self._rows, row_reach + tiling.rows - 1),
-                below(column, self._vectors, column_reach + (tiling.vectors - 1) * tiling.across),
-            ):
+            with code.when(below(row, self._rows), below(column, self._vectors)):
                 lanes = [f"{value}.{lane}" for lane in LANES]
                 write(code, formula, {0: lanes}, code.index(matrix * self._rows + row), column, 4)
 
@@ -142,27 +136,27 @@ class Product:
             return
         held, share = code.shared("vec4", len(tile) * tiling.threads), tiling.across * tiling.down
         for place, value in enumerate(tile):
-            code.line(f"{held}[{item + place * tiling.threads}] = {value};")
+            code.line(f"{held}[{spell(item + place * tiling.threads)}] = {value};")
         code.barrier()
         with code.loop(len(tile), part, tiling.slices) as mine:
             start = code.index(mine * tiling.threads + item % share)
-            total = code.let("vec4", f"{held}[{start}]")
+            total = code.let("vec4", f"{held}[{spell(start)}]")
             with code.loop(tiling.slices, 1) as other:
-                code.line(f"{total} += {held}[{start + other * share}];")
+                code.line(f"{total} += {held}[{spell(start + other * share)}];")
             finish(total, *code.digits(mine, tiling.rows, tiling.vectors))
 
     def _multiply(
-        self, code: Code, matrix: Index, rows: list[Index], columns: list[Index], part: Index, slices: int
+        self, code: Code, matrix: Size, rows: list[Size], columns: list[Size], part: Size, slices: int
     ) -> list[str]:
         """Return this work-item's slice of the sums: a vector for each row and column."""
-        sliding, step, channels = self.sliding, self._step, self.left.shape[-1]
+        sliding, step, channels = self.sliding, self._step, fixed_shape(self.left)[-1]
         left = in_vectors(self.left) or self.left
         in_halves = code.gpu.fp16 and self.halves and in_vectors(self.left) and in_vectors(self.right)
         kind, turns = "hvec4" if in_halves else "vec4", channels // step // slices
         run = max(n for n in range(1, _HALF_STEPS + 1) if turns % n == 0) if in_halves else turns
         tile = [code.let("vec4", code.cast("vec4", 0)) for _ in range(len(rows) * len(columns))]
-        places = [code.digits(row, left.shape[1], *sliding.positions) for row in rows]
-        with code.loop(prod(sliding.taps)) as tap:
+        places = [code.digits(row, fixed_shape(left)[1], *sliding.positions) for row in rows]
+        with code.loop(prod(map(fixed, sliding.taps))) as tap:
             taps = code.digits(tap, *sliding.taps)
             starts = [self._start(code, left, matrix, place, taps) for place in places]
             with code.loop(turns // run) as outer:
@@ -180,33 +174,33 @@ class Product:
         return tile
 
     def _start(
-        self, code: Code, left: View, matrix: Index, place: list[Index], taps: list[Index]
-    ) -> tuple[Index, str]:
+        self, code: Code, left: View, matrix: Size, place: list[Size], taps: list[Size]
+    ) -> tuple[Size, str]:
         """Where a row's channels are for one tap, and the condition that this is not padding."""
         sliding, (image, *positions) = self.sliding, place
         coordinates = [
-            code.index(position * sliding.strides[n] + taps[n] * sliding.dilations[n] + -sliding.before[n])
+            code.index(position * sliding.strides[n] + taps[n] * sliding.dilations[n] - sliding.before[n])
             for n, position in enumerate(positions)
         ]
-        tests = [inside(sliding, n, at, left.shape[2 + n]) for n, at in enumerate(coordinates)]
-        start = address(left, [matrix, image, *coordinates, 0])
+        tests = [inside(sliding, n, at, fixed_shape(left)[2 + n]) for n, at in enumerate(coordinates)]
+        start = left.address([matrix, image, *coordinates, 0])
         if not any(tests):
             return code.index(start), ""
-        test = code.let("bool", " && ".join(filter(None, tests)))
-        return code.index(Expression(f"({test} ? {start} : {left.offset})")), test
+        test = code.let("bool", all_of(*tests))
+        return code.choose(test, start, left.offset), test
 
-    def _left(self, code: Code, kind: str, start: Index, test: str, turn: Index) -> list[str]:
+    def _left(self, code: Code, kind: str, start: Size, test: str, turn: Size) -> list[str]:
         def padded(kind: str, value: str) -> str:
             return code.let(kind, f"{test} ? {value} : {code.cast(kind, 0)}") if test else value
 
         if vectors := in_vectors(self.left):
-            value = code.let(kind, code.load_vector(0, start + offset(vectors.axes[-1], turn), kind))
+            value = code.let(kind, code.load_vector(0, spell(start + offset(vectors.axes[-1], turn)), kind))
             value = padded(kind, value)
             return [f"{value}.{lane}" for lane in LANES]
         places = (start + offset(self.left.axes[-1], turn * self._step + n) for n in range(self._step))
         return [padded("float", code.load_float(0, place)) for place in places]
 
-    def _right(self, code: Code, kind: str, place: list[Index]) -> str:
+    def _right(self, code: Code, kind: str, place: list[Size]) -> str:
         if vectors := in_vectors(self.right):
-            return code.let(kind, code.load_vector(1, address(vectors, place), kind))
+            return code.let(kind, code.load_vector(1, spell(vectors.address(place)), kind))
         return code.let(kind, code.cast(kind, *code.read(1, self.right, place, 4)))

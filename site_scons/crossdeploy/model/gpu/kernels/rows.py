@@ -3,10 +3,11 @@
 from math import ceil
 
 from crossdeploy.model.cpu.kernels.formula import Formula
+from crossdeploy.model.cpu.sizes import fixed, minimum
 from crossdeploy.model.cpu.views import extent
-from crossdeploy.model.gpu.kernels.code import Code, below, power_of_two_below
+from crossdeploy.model.gpu.kernels.code import Code, power_of_two_below
 from crossdeploy.model.gpu.kernels.formula import FOLDS, evaluate, write
-from crossdeploy.model.gpu.kernels.index import at_most
+from crossdeploy.model.gpu.kernels.index import below
 
 _NEIGHBOURS = 8  # work-items that read side by side, at least
 _LONGEST_LOOP = 256
@@ -17,25 +18,25 @@ def emit(code: Code, formula: Formula) -> None:
     if any(step.op.startswith("row_") for step in formula.steps):
         _reduce(code, formula, lanes)
         return
-    columns, threads = formula.width // lanes, min(code.gpu.threads, 128)
-    count = formula.rows * columns
+    columns, threads = fixed(formula.width) // lanes, min(code.gpu.threads, 128)
+    count = fixed(formula.rows) * columns
     group, item = code.launch(ceil(count / threads), threads)
     index = code.index(group * threads + item)
-    with code.when(below(index, count, ceil(count / threads) * threads - 1)):
-        row, column = code.digits(index, formula.rows, columns)
+    with code.when(below(index, count)):
+        row, column = code.digits(index, fixed(formula.rows), columns)
         write(code, formula, {}, row, column, lanes)
 
 
 def _reduce(code: Code, formula: Formula, lanes: int) -> None:
     """A team of work-items shares each row, and passes over it once for each reduction."""
-    rows, columns = formula.rows, formula.width // lanes
+    rows, columns = fixed(formula.rows), fixed(formula.width) // lanes
     wanted = max(code.gpu.parallelism / rows, _NEIGHBOURS, columns / _LONGEST_LOOP)
     team = power_of_two_below(min(wanted, columns, code.gpu.threads))
     teams = max(min(code.gpu.threads, 64) // team, 1)
     group, item = code.launch(ceil(rows / teams), teams * team)
     place, member = code.digits(item, teams, team)
-    unclamped, reach = code.index(group * teams + place), ceil(rows / teams) * teams - 1
-    row = code.index(at_most(unclamped, rows - 1, reach))
+    unclamped = code.index(group * teams + place)
+    row = code.index(minimum(unclamped, rows - 1))
 
     known: dict[int, list[str]] = {}
     for index, step in enumerate(formula.steps):
@@ -48,5 +49,5 @@ def _reduce(code: Code, formula: Formula, lanes: int) -> None:
             known[index] = [code.combine(total, fold, place * team, member, team, 1)]
     if extent(formula.output.columns) == 1:
         columns = lanes = 1
-    with code.when(below(unclamped, rows, reach)), code.loop(columns, member, team) as column:
+    with code.when(below(unclamped, rows)), code.loop(columns, member, team) as column:
         write(code, formula, known, row, column, lanes)

@@ -6,10 +6,11 @@ from math import ceil, prod
 
 from crossdeploy.model.cpu.graph.sliding import Sliding
 from crossdeploy.model.cpu.kernels.formula import Formula
+from crossdeploy.model.cpu.sizes import Size, fixed, minimum
 from crossdeploy.model.cpu.views import View
-from crossdeploy.model.gpu.kernels.code import Code, below, number
+from crossdeploy.model.gpu.kernels.code import Code, number
 from crossdeploy.model.gpu.kernels.formula import FOLDS, write
-from crossdeploy.model.gpu.kernels.index import Expression, Index, at_most
+from crossdeploy.model.gpu.kernels.index import all_of, below, fixed_shape
 from crossdeploy.model.gpu.limits import Gpu
 
 _LONGEST_LOOP = 1024
@@ -22,11 +23,10 @@ class Tiling:
     threads: int
 
 
-def inside(sliding: Sliding, axis: int, coordinate: Index, size: int) -> str:
+def inside(sliding: Sliding, axis: int, coordinate: Size, size: int) -> str:
     """The condition that a tap is not in the padding, or nothing if it never is."""
-    before = sliding.before[axis]
-    tests = [f"{coordinate} >= 0"] * (before > 0), [below(coordinate, size, sliding.spans[axis] - before - 1)]
-    return " && ".join(filter(None, (*tests[0], *tests[1])))
+    past_end = fixed(sliding.spans[axis] - sliding.before[axis]) > size
+    return all_of(below(-1, coordinate), below(coordinate, size) if past_end else "")
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,28 @@ class Window:
 
     @property
     def depth(self) -> int:
-        return prod(self.sliding.taps) if self.kind == "weigh" else 0
+        return prod(self._taps) if self.kind == "weigh" else 0
+
+    @property
+    def _taps(self) -> tuple[int, ...]:
+        return tuple(map(fixed, self.sliding.taps))
+
+    @property
+    def _positions(self) -> tuple[int, ...]:
+        return tuple(map(fixed, self.sliding.positions))
 
     @property
     def _lanes(self) -> int:
-        return 1 if self.image.shape[1] % 4 else 4
+        return 1 if fixed_shape(self.image)[1] % 4 else 4
 
     def _items(self, pixels: int) -> tuple[int, int, int, int]:
-        (batch, channels, *_), (height, width) = self.image.shape, self.sliding.positions
+        (batch, channels, *_), (height, width) = fixed_shape(self.image), self._positions
         return batch, height, ceil(width / pixels), channels // self._lanes
 
     def tilings(self, gpu: Gpu) -> Iterator[Tiling]:
         """Tilings worth trying, the one expected to be fastest first."""
-        rows, taps = self.sliding.taps
-        shapes = [(pixels, 1) for pixels in (1, 2, 4) if pixels <= min(self.sliding.positions[1], 32 / taps)]
+        rows, taps = self._taps
+        shapes = [(pixels, 1) for pixels in (1, 2, 4) if pixels <= min(self._positions[1], 32 / taps)]
         shapes += [(1, 1 << power) for power in range(1, 9) if 1 << power <= min(rows // 4, gpu.threads)]
 
         def cost(shape: tuple[int, int]) -> float:
@@ -71,7 +79,7 @@ class Window:
         """For each column that a work-item loads, the pixels and taps that use it."""
         readers: dict[int, list[tuple[int, int]]] = {}
         for pixel in range(pixels):
-            for tap in range(self.sliding.taps[1]):
+            for tap in range(self._taps[1]):
                 column = pixel * self.sliding.strides[1] + tap * self.sliding.dilations[1]
                 readers.setdefault(column, []).append((pixel, tap))
         return readers
@@ -83,50 +91,41 @@ class Window:
         group, item = code.launch(groups, tiling.threads)
         part, place = code.digits(item, tiling.slices, share)
         index = code.index(group * share + place)
-        batch, y, tile, channel = code.digits(
-            code.index(at_most(index, prod(items) - 1, groups * share - 1)), *items
-        )
+        batch, y, tile, channel = code.digits(code.index(minimum(index, prod(items) - 1)), *items)
         start, fold = FOLDS["max" if self.kind == "max" else "sum"]
         totals = [[code.let("float", start) for _ in range(lanes)] for _ in range(tiling.pixels)]
-        first = code.index(tile * (tiling.pixels * sliding.strides[1]) + -sliding.before[1])
-        with code.loop(sliding.taps[0], part, tiling.slices) as tap_row:
-            row = code.index(y * sliding.strides[0] + tap_row * sliding.dilations[0] + -sliding.before[0])
-            with code.when(inside(sliding, 0, row, self.image.shape[2])):
+        first = code.index(tile * (tiling.pixels * sliding.strides[1]) - sliding.before[1])
+        with code.loop(self._taps[0], part, tiling.slices) as tap_row:
+            row = code.index(y * sliding.strides[0] + tap_row * sliding.dilations[0] - sliding.before[0])
+            with code.when(inside(sliding, 0, row, fixed_shape(self.image)[2])):
                 weights = self._weights(code, tap_row, channel)
                 for column, readers in self._readers(tiling.pixels).items():
-                    values = self._load(code, tiling, [batch, row, first, channel], column, start)
+                    values = self._load(code, [batch, row, first, channel], column, start)
                     for pixel, tap in readers:
                         for lane, total in enumerate(totals[pixel]):
                             term = values[lane] + (f" * {weights[tap][lane]}" if weights else "")
                             code.line(f"{total} = {fold(total, term)};")
-        height, width = sliding.positions
+        height, width = self._positions
         for pixel, values in enumerate(totals):
             values = [code.combine(value, fold, place, part, tiling.slices, share) for value in values]
             x = tile * tiling.pixels + pixel
-            with code.when(
-                below(index, prod(items), groups * share - 1),
-                below(x, width, (items[2] - 1) * tiling.pixels + pixel),
-                below(part, 1, tiling.slices - 1),
-            ):
+            with code.when(below(index, prod(items)), below(x, width), below(part, 1)):
                 write(
                     code, formula, {0: values}, code.index((batch * height + y) * width + x), channel, lanes
                 )
 
-    def _weights(self, code: Code, tap_row: Index, channel: Index) -> list[list[str]]:
-        view, taps = View.dense((prod(self.sliding.taps), self.image.shape[1])), self.sliding.taps[1]
+    def _weights(self, code: Code, tap_row: Size, channel: Size) -> list[list[str]]:
+        view, taps = View.dense((prod(self._taps), fixed_shape(self.image)[1])), self._taps[1]
         if self.kind != "weigh":
             return []
         return [code.read(1, view, [tap_row * taps + tap, channel], self._lanes) for tap in range(taps)]
 
-    def _load(self, code: Code, tiling: Tiling, place: list[Index], column: int, padding: str) -> list[str]:
+    def _load(self, code: Code, place: list[Size], column: int, padding: str) -> list[str]:
         batch, row, first, channel = place
-        width, x = self.image.shape[3], code.index(first + column)
-        least = column - self.sliding.before[1]
-        most = least + (self._items(tiling.pixels)[2] - 1) * tiling.pixels * self.sliding.strides[1]
-        test = ""
-        if least < 0 or most >= width:
-            test = code.let("bool", f"{x} >= 0 && {x} < {width}")
-            x = code.index(Expression(f"({test} ? {x} : 0)"))
+        width, x = fixed_shape(self.image)[3], code.index(first + column)
+        if test := all_of(below(-1, x), below(x, width)):
+            test = code.let("bool", test)
+            x = code.choose(test, x, 0)
         values = code.read(0, self.image.permute([0, 2, 3, 1]), [batch, row, x, channel], self._lanes)
         values *= self._lanes // len(values)
         if self.zero:

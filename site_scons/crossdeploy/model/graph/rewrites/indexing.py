@@ -14,6 +14,12 @@ def _along(values: Any, axis: int, rank: int) -> Any:
     return values.reshape(*[1] * axis, -1, *[1] * (rank - 1 - axis))
 
 
+def _in_range(values: Value, count: int) -> Value:
+    """Return the values, by way of a look-up that is an error unless they are from 0 to below `count`."""
+    negative = values.apply("Less", 0)
+    return values.graph.constant(np.arange(count)).take((values - count).where(negative, values))
+
+
 def _pad(call: Call) -> Any:
     x, pads, fill, axes = call.inputs(4)
     mode = call.get("mode", "constant")
@@ -77,7 +83,7 @@ def _reverse_sequence(call: Call) -> Any:
     x, lengths = call.operands
     time_axis = call.get("time_axis", 0)
     time = _along(np.arange(x.shape[time_axis]), time_axis, x.rank)
-    lengths = _along(lengths, call.get("batch_axis", 1), x.rank)
+    lengths = _along(_in_range(lengths, x.shape[time_axis] + 1), call.get("batch_axis", 1), x.rank)
     source = (lengths - 1 - time).where(lengths.apply("Greater", time), time)
     return x.apply("GatherElements", source.expand(*x.shape), axis=time_axis)
 
@@ -98,6 +104,8 @@ def _tensor_scatter(call: Call) -> Any:
     axis = call.get("axis", -2) % cache.rank
     size, fresh = cache.shape[axis], update.shape[axis]
     offsets: Value = call.graph.constant(_along(np.arange(size), axis, cache.rank))
+    if starts and call.get("mode") != "circular":
+        starts = _in_range(starts, size - fresh + 1)
     offsets = offsets - _along(starts, 0, cache.rank) if starts else offsets
     offsets = offsets.apply("Mod", size) if call.get("mode") == "circular" else offsets
     source = offsets.apply("Clip", 0, fresh - 1)

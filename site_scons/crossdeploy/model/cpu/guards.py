@@ -1,0 +1,106 @@
+"""Guards against data that ONNX calls an error: an index out of range, and an integer divisor of zero.
+
+The importer leaves a call that names the guard, and each target turns it into a kernel. A CPU's ends the run
+with a message. A GPU's cannot, so it puts a harmless value in the bad one's place.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tvm
+from tvm import relax, te, tirx
+from tvm.script.ir_builder import IRBuilder
+from tvm.script.ir_builder import tirx as T
+
+_INDEX, _PLAIN_INDEX, _DIVISOR = (f"crossdeploy.guard.{name}" for name in ("index", "plain_index", "divisor"))
+_LONGEST_NUMBER = 20  # characters
+
+
+def index_guard(indices: Any, sizes: Sequence[Any], wraps: bool) -> relax.Expr:
+    """With `wraps`, a negative index counts from the end."""
+    result = relax.TensorType(indices.ty.shape, "int64")
+    name = _INDEX if wraps else _PLAIN_INDEX
+    return relax.op.call_pure_packed(name, indices, relax.ShapeExpr(sizes), ty_args=result)
+
+
+def divisor_guard(divisor: Any) -> relax.Expr:
+    return relax.op.call_pure_packed(_DIVISOR, divisor, ty_args=divisor.ty)
+
+
+def lower(builder: relax.BlockBuilder, value: relax.Expr, layer: str, reports: bool) -> relax.Expr:
+    """Return the call of a kernel if `value` is a guard, and otherwise `value`."""
+    packed = isinstance(value, relax.Call) and value.op.same_as(tvm.ir.Op.get("relax.call_pure_packed"))
+    name = value.args[0].global_symbol if packed and isinstance(value.args[0], relax.ExternFunc) else ""
+    if name not in (_INDEX, _PLAIN_INDEX, _DIVISOR):
+        return value
+
+    def kernel(x: te.Tensor, sizes: Sequence[Any] = ()) -> te.Tensor:
+        def judge(element: Any, column: Any) -> tuple[Any, Any, list[Any]]:
+            """Return whether an element is bad, what is safe to pass on, and the parts of the message."""
+            if name == _DIVISOR:
+                zero = tirx.EQ(element, tirx.const(0, x.dtype))
+                safe = tirx.Select(zero, tirx.const(1, x.dtype), element)
+                return zero, safe, [f"node '{layer}': an integer is divided by 0"]
+            element, size = element.astype("int64"), sizes[-1]
+            for position, other in enumerate(sizes[:-1]):
+                size = tirx.Select(tirx.EQ(column, tirx.const(position, "int64")), other, size)
+            index = tirx.Select(element < 0, element + size, element) if name == _INDEX else element
+            parts = [f"node '{layer}': the index ", element, " is out of range for a size of ", size]
+            return tirx.any(index < 0, index >= size), tirx.max(tirx.min(index, size - 1), 0), parts
+
+        dtype = str(value.ty.dtype)
+        if reports:
+            return _reporting(x, dtype, judge, max(len(sizes), 1))
+        return te.compute(x.shape, lambda *at: judge(x(*at), at[-1].astype("int64") if at else None)[1])
+
+    return builder.normalize(builder.call_te(kernel, *value.args[1:], primfunc_name_hint="guard"))
+
+
+def _reporting(x: te.Tensor, dtype: str, judge: Callable[[Any, Any], Any], columns: int) -> te.Tensor:
+    count = tirx.const(1, "int64")
+    for size in x.shape:
+        count *= size
+
+    def statement(sources: list[Any], results: list[Any]) -> Any:
+        with IRBuilder() as program:
+            with T.seq_scope():
+                source, result = T.buffer_proxy(sources[0]), T.buffer_proxy(results[0])
+                with T.serial(tirx.const(0, "int64"), count) as at:
+                    bad, safe, parts = judge(source[at], at % columns)
+                    with T.If(bad), T.Then():
+                        _fail(parts)
+                    result[at] = safe
+            return program.get()
+
+    return te.extern([list(x.shape)], [x], statement, name="guard", dtype=[dtype])
+
+
+def _fail(parts: Sequence[Any]) -> None:
+    """End the kernel with an error whose message is these texts and integers."""
+    room = sum(len(part.encode()) if isinstance(part, str) else _LONGEST_NUMBER for part in parts) + 1
+    on_stack = {"disable_lower_builtin": tirx.const(1, "int32")}  # nothing is freed after an error
+    text = T.alloc_buffer([room], "uint8", layout=None, annotations=on_stack)
+    state = T.buffer_proxy(T.alloc_buffer([2], "int64", layout=None, annotations=on_stack))
+    end, power, characters = 0, 1, T.buffer_proxy(text)
+
+    def append(code: Any) -> None:
+        characters[state[end]] = code.astype("uint8")
+        state[end] += 1
+
+    state[end] = tirx.const(0, "int64")
+    for part in (*parts, ""):
+        if isinstance(part, str):
+            T.evaluate(tirx.call_extern("handle", "strcpy", tirx.address_of(characters[state[end]]), part))
+            state[end] += len(part.encode())
+            continue
+        with T.If(part < 0), T.Then():
+            append(tirx.const(ord("-"), "int64"))
+        state[power] = tirx.const(1, "int64")
+        with T.While(tirx.truncdiv(tirx.truncdiv(part, 10), state[power]) != 0):
+            state[power] *= 10
+        with T.While(state[power] > 0):
+            append(tirx.abs(tirx.truncmod(tirx.truncdiv(part, state[power]), 10)) + ord("0"))
+            state[power] = tirx.truncdiv(state[power], 10)
+    message = tirx.address_of(characters[0])
+    T.evaluate(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", "ValueError", message))
+    T.evaluate(tirx.tvm_throw_last_error())

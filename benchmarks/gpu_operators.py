@@ -19,6 +19,8 @@ import onnx
 import operators
 from onnx.backend.test.case.node import collect_testcases
 
+from crossdeploy.compiler.gpu.limits import Gpu
+from crossdeploy.compiler.gpu.steps import compile_model
 from crossdeploy.config.model import Input, Signature
 from crossdeploy.config.source import Source
 from crossdeploy.core import process
@@ -27,8 +29,6 @@ from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import home
 from crossdeploy.model.agreement import load_arrays, save_arrays
 from crossdeploy.model.backends import find_backend
-from crossdeploy.model.gpu.compiler import compile_model
-from crossdeploy.model.gpu.limits import Gpu
 from crossdeploy.model.prepare import prepare
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store

@@ -22,6 +22,9 @@ sys.path.insert(0, str(ROOT / "site_scons"))
 
 import inference_models  # noqa: E402
 
+from crossdeploy.compiler.codegen.llvm import llvm_target  # noqa: E402
+from crossdeploy.compiler.cpu import machine  # noqa: E402
+from crossdeploy.compiler.cpu.kernels import code, maths  # noqa: E402
 from crossdeploy.config.board import load_board  # noqa: E402
 from crossdeploy.config.documents import Catalog  # noqa: E402
 from crossdeploy.config.model import load_model  # noqa: E402
@@ -30,9 +33,6 @@ from crossdeploy.core.child import call_in_child  # noqa: E402
 from crossdeploy.core.execution import with_paths  # noqa: E402
 from crossdeploy.core.locations import home  # noqa: E402
 from crossdeploy.device.runner import sample_inputs  # noqa: E402
-from crossdeploy.model.cpu import machine  # noqa: E402
-from crossdeploy.model.cpu.kernels import code, maths  # noqa: E402
-from crossdeploy.model.lowering.llvm import llvm_target  # noqa: E402
 from crossdeploy.model.road import plan_model  # noqa: E402
 from crossdeploy.provision.lock import FILE_NAME, Lock  # noqa: E402
 from crossdeploy.provision.store import Store  # noqa: E402

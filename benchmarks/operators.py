@@ -38,6 +38,7 @@ from onnx.backend.test.case.node import collect_testcases  # noqa: E402
 from tvm import relax  # noqa: E402
 from tvm.relax.frontend.onnx import from_onnx  # noqa: E402
 
+from crossdeploy.compiler.codegen.llvm import llvm_target  # noqa: E402
 from crossdeploy.config.board import load_board  # noqa: E402
 from crossdeploy.config.documents import Catalog  # noqa: E402
 from crossdeploy.config.model import Input, Signature  # noqa: E402
@@ -46,7 +47,6 @@ from crossdeploy.core.errors import UserError  # noqa: E402
 from crossdeploy.model.agreement import compare_arrays  # noqa: E402
 from crossdeploy.model.backends.cpu.compiler import compile_model  # noqa: E402
 from crossdeploy.model.graph.runtime import open_session  # noqa: E402
-from crossdeploy.model.lowering.llvm import llvm_target  # noqa: E402
 from crossdeploy.model.prepare import prepare  # noqa: E402
 
 CPU = load_board(Catalog(ROOT), "host").cpu

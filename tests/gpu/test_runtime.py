@@ -11,8 +11,8 @@ import pytest
 import tvm
 from tvm import s_tir, te
 
+from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.core.elf import read_elf
-from crossdeploy.model.gpu.limits import Gpu
 from gpu import harness
 from gpu.harness import model_run, report
 from runtime.serving import serving

@@ -7,7 +7,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 from tvm.target import codegen
 
-from crossdeploy.model.cpu import pipeline
+from crossdeploy.compiler.cpu import pipeline
 
 
 def target(cpu=None, triple=None):

@@ -4,7 +4,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 
-from crossdeploy.model.lowering.llvm import export_objects
+from crossdeploy.compiler.codegen.llvm import export_objects
 from speed import cases, harness
 
 # Channels, filters, size, taps, stride, groups.

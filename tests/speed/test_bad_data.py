@@ -6,8 +6,8 @@ import pytest
 import tvm
 from tvm import relax
 
-from crossdeploy.model.cpu import pipeline
-from crossdeploy.model.lowering.front import stage_writer, to_relax
+from crossdeploy.compiler.cpu import pipeline
+from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.model.prepare import simplify
 from speed import harness
 from speed.bad_data import CASES, parse

@@ -7,7 +7,7 @@ import numpy as np
 import onnx.parser
 import pytest
 
-from crossdeploy.model.cpu import machine, pipeline
+from crossdeploy.compiler.cpu import machine, pipeline
 from speed import cases, harness
 from support.models import make_model, node
 

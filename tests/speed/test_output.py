@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from crossdeploy.model.lowering.llvm import export_objects
+from crossdeploy.compiler.codegen.llvm import export_objects
 from speed import cases, harness, hot_loops
 
 
@@ -51,7 +51,7 @@ def test_weights_stay_as_narrow_as_they_came(cpu, triple, precision, width, tmp_
 def test_the_bytes_depend_on_neither_the_hash_seed_nor_the_cores(tmp_path):
     script = """if True:
         import pathlib, sys
-        from crossdeploy.model.lowering.llvm import export_objects
+        from crossdeploy.compiler.codegen.llvm import export_objects
         from speed import cases, harness
         for case in cases.deep_convolution, cases.normalisation, cases.rearrangement, cases.quantised_matmul:
             folder = pathlib.Path(sys.argv[1], case.__name__)

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from crossdeploy.model.cpu import sizes
-from crossdeploy.model.cpu.sizes import bits, bounds, exact_quotient, substitute, symbol
-from crossdeploy.model.gpu.kernels.index import Untranslatable, spell
+from crossdeploy.compiler.gpu.kernels.index import Untranslatable, spell
+from crossdeploy.core import sizes
+from crossdeploy.core.sizes import bits, bounds, exact_quotient, substitute, symbol
 
 ANY = [
     (operator.add,) * 2,

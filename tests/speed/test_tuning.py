@@ -6,8 +6,9 @@ import random
 import pytest
 from tvm.relax.frontend.onnx import from_onnx
 
+from crossdeploy.compiler.cpu import pipeline
+from crossdeploy.compiler.tuning import records
 from crossdeploy.core.errors import UserError
-from crossdeploy.model.cpu import pipeline, records
 from speed import cases, harness
 
 SCOPE = records.Scope("cortex-a76", "fp32")

@@ -27,7 +27,7 @@ def linker(plan: BundlePlan) -> tuple[str, list[str]]:
 
 
 def target_settings(cpu: Cpu) -> Any:
-    from crossdeploy.model.lowering.llvm import llvm_target
+    from crossdeploy.compiler.codegen.llvm import llvm_target
 
     settings = json.loads(str(llvm_target(cpu)))
     return {key: value for key, value in settings.items() if key not in ("keys", "tag")}

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.compiler.gpu.limits import Gpu
+from crossdeploy.compiler.tuning.records import Scope, read_entries, records_file
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.execution import execute
 from crossdeploy.core.files import read_json
@@ -18,8 +20,6 @@ from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_in_turn, sample_inputs
 from crossdeploy.device.transport import Transport
 from crossdeploy.model.agreement import Agreement, compare_outputs
-from crossdeploy.model.cpu.records import Scope, read_entries, records_file
-from crossdeploy.model.gpu.limits import Gpu
 from crossdeploy.model.road import ModelPlan
 from crossdeploy.native.runtime import plan_model_library
 from crossdeploy.workflows.deploy import trial_copy
@@ -27,8 +27,8 @@ from crossdeploy.workflows.plan import BundlePlan
 
 _WARMUP = 2
 _TIMED_STEPS = {
-    "cpu": "crossdeploy.model.cpu.timed:compile_timed",
-    **dict.fromkeys(("opencl", "vulkan"), "crossdeploy.model.gpu.compiler:compile_timed"),
+    "cpu": "crossdeploy.compiler.cpu.timed:compile_timed",
+    **dict.fromkeys(("opencl", "vulkan"), "crossdeploy.compiler.gpu.steps:compile_timed"),
 }
 _SHARED_ARGUMENTS = ("model", "cpu", "gpu", "tools", "converters", "passes")
 

@@ -14,13 +14,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from crossdeploy.compiler.tuning import records
 from crossdeploy.core import terminal
 from crossdeploy.core.digests import data_digest, file_digest
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json_or_none, write_json
 from crossdeploy.core.locations import SHIPPED, shown
 from crossdeploy.device.rpc import RunningServer
-from crossdeploy.model.cpu import records
 from crossdeploy.model.road import ModelPlan
 from crossdeploy.workflows.timing import Timer, Variant
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.config.board import Board
 from crossdeploy.config.source import Source
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.steps import Built, Pinned, Step, variant_name
 from crossdeploy.model.backends import Job, Observation, Parts, Shell, Site, find_backend
 from crossdeploy.model.backends.cpu import tvm_arguments
-from crossdeploy.model.gpu.limits import Gpu
 from crossdeploy.native.runtime import SOURCES, plan_accelerator
 from crossdeploy.provision.store import Store
 
@@ -61,7 +61,7 @@ class GpuBackend:
             verb="compile",
             subject=f"{job.model.name} for {self.title} and {cpu.name} at {job.precision}",
             folder=folder,
-            function="crossdeploy.model.gpu.compiler:compile_model",
+            function="crossdeploy.compiler.gpu.steps:compile_model",
             arguments={
                 **tvm_arguments(job, self.name, graph, folder),
                 "gpu": gpu,

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from crossdeploy.compiler.tuning.records import records_file
 from crossdeploy.core.steps import Built, Step, variant_name
 from crossdeploy.model.backends import Job
-from crossdeploy.model.cpu.records import records_file
 
 
 def tvm_arguments(job: Job, backend: str, graph: Built, folder: Path) -> dict[str, object]:
@@ -32,7 +32,7 @@ class CpuBackend:
             verb="convert",
             subject=job.model.name,
             folder=job.folder / "survey-tvm",
-            function="crossdeploy.model.lowering.front:survey",
+            function="crossdeploy.compiler.frontend.loading:survey",
             arguments={"model": job.prepared, "converters": job.model.converters, "passes": job.model.passes},
             in_child=True,
         )

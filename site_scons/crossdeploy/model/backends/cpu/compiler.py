@@ -9,17 +9,17 @@ from typing import Any
 import tvm
 from tvm import te
 
+from crossdeploy.compiler.codegen.llvm import cpu_features, export_objects, llvm_target
+from crossdeploy.compiler.cpu import pipeline
+from crossdeploy.compiler.frontend.loading import StageHook, stage_writer, to_relax
+from crossdeploy.compiler.tuning.records import Picks, Scope
 from crossdeploy.config.architectures import Cpu
 from crossdeploy.config.model import Function
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.cpu import pipeline
-from crossdeploy.model.cpu.records import Picks, Scope
 from crossdeploy.model.graph.runtime import reason
-from crossdeploy.model.lowering.front import StageHook, stage_writer, to_relax
-from crossdeploy.model.lowering.llvm import cpu_features, export_objects, llvm_target
 from crossdeploy.model.user_code import neighbours_read
 
 

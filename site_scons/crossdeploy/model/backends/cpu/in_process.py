@@ -10,10 +10,10 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from crossdeploy.compiler.codegen.llvm import this_machine_target
+from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.config.model import Function
 from crossdeploy.model.backends.cpu.compiler import build
-from crossdeploy.model.lowering.front import stage_writer, to_relax
-from crossdeploy.model.lowering.llvm import this_machine_target
 
 
 def compile_here(

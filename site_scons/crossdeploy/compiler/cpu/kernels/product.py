@@ -1,0 +1,229 @@
+"""The batched matrix product, which is also every dense convolution."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from crossdeploy.compiler.cpu.kernels import tile
+from crossdeploy.compiler.cpu.kernels.code import Code, Expr, convert, tile_start, type_of
+from crossdeploy.compiler.cpu.kernels.formula import Formula
+from crossdeploy.compiler.cpu.machine import Machine
+from crossdeploy.compiler.ir.views import Axis, View, extent, join, offset
+from crossdeploy.core.sizes import Size, ceil_divide, fixed, greatest, least, maximum, minimum, typical
+
+_PANEL_BYTES = 16 << 10  # of the right operand, kept in the first-level cache while rows pass by
+_CHUNK_BYTES = 256 << 10  # of the left operand, kept in the second-level cache while panels pass by
+_ENOUGH_TASKS = 24
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int  # of the register tile
+    vectors: int  # of the register tile
+    depth: int  # the most steps taken before the next tile has its turn
+    chunks: int  # parts that the rows are cut into; a task is one of them times one panel
+
+
+@dataclass(frozen=True)
+class Product:
+    """Buffer 0 is the left operand, [batch, row, depth], and buffer 1 the right, [batch, depth, column].
+
+    Constant weights are packed: [batch, panel, step, vector, lane, group], and then `right` gives only
+    the batch, counted in matrices.
+    """
+
+    left: View
+    right: View
+    width: Size
+    left_type: str
+    right_type: str
+    packed: bool
+
+    @property
+    def depth(self) -> Size:
+        return self.left.shape[2]
+
+    def lanes(self, machine: Machine) -> int:
+        whole = machine.dot.intrinsic and not self.left_type.startswith("float")
+        return machine.lanes(tile.sum_type(self.left_type), 64 if whole else greatest(self.width))
+
+    def steps(self, machine: Machine) -> Axis:
+        """The depth in steps. An integer step may run past the end of a row, into weights of zero."""
+        group, depth = tile.group_of(machine, self.left_type), self.left.axes[2]
+        if group == 1 or not depth:
+            return depth
+        return join([depth[:-1], ((ceil_divide(depth[-1][0], group), group),)])
+
+    def tilings(self, machine: Machine) -> Iterator[Tiling]:
+        """Tilings worth trying, the one expected to be fastest first."""
+        rows, steps = self.left.axes[1], self.steps(machine)
+        width = max(typical(self.width), 1)
+        ranked = tile.shapes(machine, self.left_type, rows, steps, width, self.lanes(machine))[:4]
+        for depth, chunks in ((1, 1), (4, 1), (1, 0.25), (0.5, 4)):
+            for height, breadth in ranked:
+                yield self._tiling(machine, height, breadth, depth, chunks)
+
+    def _tiling(self, machine: Machine, height: int, breadth: int, depth: float, chunking: float) -> Tiling:
+        batches, count, length = (max(typical(size), 1) for size in self.left.shape)
+        step_bytes = breadth * self.lanes(machine) * np.dtype(self.right_type).itemsize
+        step_bytes *= tile.group_of(machine, self.left_type)
+        tiles = math.ceil(count / height)
+        row_bytes = min(length, typical(self.left.axes[1][-1][1]) if count > 1 else 1)
+        row_bytes *= np.dtype(self.left_type).itemsize
+        chunks = max(math.ceil(count * row_bytes / _CHUNK_BYTES), math.ceil(tiles / 32))
+        # Threads get equal runs of tasks, so there must be many, or a number that divides well.
+        others = batches * math.ceil(typical(self.width) / (breadth * self.lanes(machine)))
+        while chunks < tiles // 2 and others * chunks < _ENOUGH_TASKS and others * chunks % 4:
+            chunks += 1
+        # Half-precision sums move to float32 after each block, before they lose too much.
+        most = 256 if self.left_type == "float16" else int(_PANEL_BYTES * depth) // step_bytes
+        return Tiling(
+            height,
+            breadth,
+            min(most, greatest(extent(self.steps(machine)))),
+            min(math.ceil(chunks * chunking), tiles),
+        )
+
+    def pack(self, machine: Machine, tiling: Tiling, weights: np.ndarray) -> np.ndarray:
+        """Reorder [batch, depth, column] so that the kernel reads it from first byte to last."""
+        lanes, group = self.lanes(machine), tile.group_of(machine, self.left_type)
+        batches, run = len(weights), fixed(self.left.axes[2][-1][0]) if self.left.axes[2] else 1
+        width = fixed(self.width)
+        weights = weights.reshape(batches, -1, run, width)
+        if run % group or lanes > width:
+            weights = np.pad(weights, [(0, 0), (0, 0), (0, -run % group), (0, max(lanes - width, 0))])
+        panels = pack_columns(weights, lanes, tiling.vectors)
+        return panels.reshape(batches, -1, group, *panels.shape[-2:]).transpose(0, 3, 1, 4, 2).ravel()
+
+    def emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
+        lanes = self.lanes(code.machine)
+        if self.packed:
+            self._emit(code, tiling, formula, lanes)
+            return
+        for count in code.tile_sizes(lanes, self.width):
+            self._emit(code, tiling if count == lanes else replace(tiling, vectors=1), formula, count)
+
+    def _emit(self, code: Code, tiling: Tiling, formula: Formula, lanes: int) -> None:
+        machine, (left, right) = code.machine, code.buffers[:2]
+        batches, count, _ = self.left.shape
+        steps = self.steps(machine)
+        blocks, block = _split(steps, tiling.depth)
+        height, breadth = tiling.rows, tiling.vectors
+        tiles, panels = ceil_divide(count, height), ceil_divide(self.width, lanes * breadth)
+        chunks, most_tiles = chunks_of(tiles, tiling.chunks)
+        loaded = lanes * tile.group_of(machine, self.left_type)
+        step_size = loaded * breadth
+        kept_lanes = min(lanes, greatest(self.width))
+        # The larger operand is the one to read only once, and to divide among the threads.
+        rows_first = typical(count) > typical(self.width)
+        grid = (chunks, panels) if rows_first else (panels, chunks)
+        each = max(height, 8) * greatest(extent(steps)) / 2 + height * formula.cost
+
+        with code.tasks(batches, *grid, cycles=greatest(batches * tiles * panels) * breadth * each) as place:
+            batch, chunk, panel = place if rows_first else (place[0], place[2], place[1])
+            first, own_tiles = chunk_span(code, chunk, chunks, tiles)
+            columns = [
+                code.index(tile_start(panel * breadth + v, kept_lanes, self.width)) for v in range(breadth)
+            ]
+            matrix = code.index(self.right.offset + offset(self.right.axes[0], batch))
+            sum_type = "float32" if self.left_type.startswith("float") else "int32"
+            held = code.scratch(sum_type, most_tiles * height * breadth * kept_lanes) if blocks else None
+            rows = code.index(minimum(height, count))
+
+            with code.loop(extent(blocks)) as turn, code.loop(own_tiles) as index:
+                row = code.index(first_row(first + index, height, count))
+                base = code.index(self.left.offset + offset(self.left.axes[0], batch) + offset(blocks, turn))
+                starts = [code.index(base + at) for at in row_offsets(self.left.axes[1], row, height)]
+
+                def weights(step: Size, opening: bool) -> list[Expr]:
+                    if not self.packed:
+                        start = code.index(matrix + offset(self.right.axes[1], turn * extent(block) + step))
+                        return [code.load(right, start + column, lanes) for column in columns]
+                    start = ((matrix * panels + panel) * extent(steps) + turn * extent(block)) * step_size
+                    if most_tiles > 1 and not rows_first and opening:
+                        # The tiles of this block fetch the next one between them, a little at each step.
+                        pace = math.ceil(step_size / max(typical(tiles) // tiling.chunks, 1))
+                        ahead = extent(block) * step_size + (index * extent(block) + step) * pace
+                        code.prefetch(right, start + ahead)
+                    start = code.index(start + step * step_size)
+                    return [code.load(right, start + v * loaded, loaded) for v in range(breadth)]
+
+                sums = tile.multiply(code, left, starts, block, weights, breadth, lanes)
+                if kept_lanes < lanes:
+                    sums = [[tile.first_lanes(value, kept_lanes) for value in values] for values in sums]
+                row = code.index(batch * count + row)
+                if held is None:
+                    formula.write_tile(code, sums, rows, row, columns)
+                    return
+                start = code.index(index * (height * breadth * kept_lanes))
+                add_to_held(
+                    code, held, start, [convert(v, sum_type) for values in sums for v in values], turn
+                )
+                with code.when(code.below(extent(blocks) - 2, turn)):
+                    formula.write_held(code, held, start, rows, kept_lanes, row, columns)
+
+
+def chunks_of(tiles: Size, chunks: int) -> tuple[Size, int]:
+    """How many chunks there are, given how many there typically are, and the most tiles in one."""
+    most = math.ceil(max(typical(tiles), 1) / chunks)
+    return chunks if isinstance(tiles, int) else ceil_divide(tiles, most), most
+
+
+def chunk_span(code: Code, chunk: Size, chunks: Size, tiles: Size) -> tuple[Size, Size]:
+    """A chunk's first tile, and how many it has. Chunks differ by one tile at most."""
+    tiles, chunks = code.index(tiles), code.index(chunks)
+    size, extra = code.index(tiles // chunks), code.index(tiles % chunks)
+    first = code.index(chunk * size + chunk * extra // chunks)
+    return first, code.index(size + (chunk + 1) * extra // chunks - chunk * extra // chunks)
+
+
+def first_row(index: Size, height: int, count: Size) -> Size:
+    return maximum(tile_start(index, height, count), 0)
+
+
+def pack_columns(weights: np.ndarray, lanes: int, vectors: int) -> np.ndarray:
+    """Cut the last axis into panels. Where it does not divide, the last vectors overlap."""
+    width = weights.shape[-1]
+    panels = math.ceil(width / (lanes * vectors))
+    if width % (lanes * vectors):
+        starts = np.minimum(np.arange(panels * vectors) * lanes, width - lanes)
+        weights = np.take(weights, (starts[:, None] + np.arange(lanes)).ravel(), axis=-1)
+    return weights.reshape(*weights.shape[:-1], panels, lanes * vectors)
+
+
+def add_to_held(code: Code, held: Expr, start: Size, values: list[Expr], turn: Size) -> None:
+    lanes = type_of(values[0])[1]
+    with code.when(code.below(turn, 1)):
+        for place, value in enumerate(values):
+            code.store(held, start + place * lanes, value)
+    with code.when(code.below(0, turn)):
+        for place, value in enumerate(values):
+            code.store(held, start + place * lanes, value + code.load(held, start + place * lanes, lanes))
+
+
+def row_offsets(rows: Axis, row: Size, height: int) -> list[Size]:
+    """Where a tile's rows are. If there are too few for it, the last is repeated."""
+    if rows and tile.evenly_spaced(rows, height):
+        first = offset(rows, row)
+        return [first + index * rows[-1][1] for index in range(height)]
+    count = extent(rows)
+    return [offset(rows, row + (n if n < least(count) else minimum(n, count - 1))) for n in range(height)]
+
+
+def _split(steps: Axis, most: int) -> tuple[Axis, Axis]:
+    """Cut the depth into equal blocks of about `most` steps: the blocks, and the steps within one."""
+    if not isinstance(extent(steps), int):
+        return (), steps
+    for place in reversed(range(len(steps))):
+        size, stride, inner = fixed(steps[place][0]), steps[place][1], fixed(extent(steps[place + 1 :]))
+        room = most * 1.5 / inner
+        if size > room:
+            parts = [part for part in range(1, int(room) + 1) if size % part == 0]
+            part = max(parts, key=lambda part: (part % 8 == 0 and part * 2 >= parts[-1], part), default=1)
+            if part * inner * 8 < most:
+                part = size  # it has no useful divisor
+            blocks = join([steps[:place], ((size // part, stride * part),)])
+            return blocks, join([((part, stride),), steps[place + 1 :]])
+    return (), steps

@@ -1,0 +1,110 @@
+"""Converters for the operators that bad data could crash: those that index, and integer division.
+
+Each passes its indices or its divisor through a guard, unless their range shows that there is no need.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax, tirx
+
+from crossdeploy.compiler.frontend import guards
+from crossdeploy.compiler.frontend.value_ranges import Range
+from crossdeploy.model.graph.values import Unsupported
+
+OPERATORS = ("Div", "Gather", "GatherElements", "GatherND", "Mod", "ScatterElements", "ScatterND")
+# For operators that TVM converts: each operand of indices, and the operand whose rows they count.
+_ROW_INDICES = {"RoiAlign": {2: 0}, "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3}}
+
+
+def convert(
+    builder: relax.BlockBuilder,
+    kind: str,
+    inputs: Sequence[Any],
+    attributes: Mapping[str, Any],
+    ranges: Sequence[Range | None],
+) -> Any:
+    if kind in ("Div", "Mod"):
+        return _divide(builder, kind, inputs, attributes, ranges)
+    data, axis, batch = inputs[0], attributes.get("axis", 0), attributes.get("batch_dims", 0)
+    sizes = list(data.ty.shape.values)
+    sizes = sizes[batch : batch + int(inputs[1].ty.shape.values[-1])] if "ND" in kind else [sizes[axis]]
+    indices = valid_indices(builder, inputs[1], sizes, ranges[1])
+    axis %= data.ty.ndim
+    reduction = attributes.get("reduction", b"none").decode().replace("none", "update")
+    if kind == "Gather":
+        return relax.op.take(data, indices, axis)
+    if kind == "GatherND":
+        return relax.op.gather_nd(data, indices, batch)
+    if kind == "ScatterND":
+        return relax.op.scatter_nd(data, indices, inputs[2], reduction)
+    for other, (wanted, size) in enumerate(zip(indices.ty.shape.values, data.ty.shape.values, strict=True)):
+        if (
+            other != axis
+            and all(isinstance(n, tirx.IntImm) for n in (wanted, size))
+            and int(wanted) > int(size)
+        ):
+            raise Unsupported(f"its indices are larger than its data along axis {other}")
+    if kind == "GatherElements":
+        return relax.op.gather_elements(data, indices, axis)
+    return relax.op.scatter_elements(data, indices, inputs[2], axis, reduction)
+
+
+def guard_operands(
+    builder: relax.BlockBuilder, kind: str, inputs: Sequence[Any], ranges: Sequence[Range | None]
+) -> list[Any]:
+    guarded = list(inputs)
+    for position, table in _ROW_INDICES.get(kind, {}).items():
+        if position < len(inputs) and inputs[position] is not None:
+            rows = inputs[table].ty.shape.values[0]
+            guarded[position] = valid_indices(
+                builder, inputs[position], [rows], ranges[position], wraps=False
+            )
+    return guarded
+
+
+def valid_indices(
+    builder: relax.BlockBuilder, indices: Any, sizes: Sequence[Any], known: Range | None, wraps: bool = True
+) -> Any:
+    """Return int64 indices from 0 to below `sizes`, which is one size or one for each of the last axis."""
+    fixed = [int(size) for size in sizes if isinstance(size, tirx.IntImm)]
+    if len(fixed) == len(sizes) and isinstance(indices, tvm.ir.GenericConst):
+        array = indices.value.numpy().astype("int64")
+        limits = np.array(fixed if fixed[1:] else fixed[0])
+        if (outside := (array >= limits) | (array < -limits * wraps)).any():
+            raise Unsupported(f"its index {array[outside].flat[0]} is out of range")
+        return relax.const(np.where(array < 0, array + limits, array), "int64")
+    if len(fixed) == len(sizes) and known and known[0] >= 0 and known[1] < min(fixed):
+        return (
+            indices if str(indices.ty.dtype) == "int64" else builder.emit(relax.op.astype(indices, "int64"))
+        )
+    return builder.emit(guards.index_guard(indices, sizes, wraps))
+
+
+def _divide(
+    builder: relax.BlockBuilder,
+    kind: str,
+    inputs: Sequence[Any],
+    attributes: Mapping[str, Any],
+    ranges: Sequence[Range | None],
+) -> Any:
+    remainder = relax.op.mod if attributes.get("fmod") else relax.op.floor_mod
+    operation = relax.op.divide if kind == "Div" else remainder
+    (x, divisor), dtype = inputs, str(inputs[1].ty.dtype)
+    if not ranges[0] or not ranges[1]:
+        return operation(x, divisor)
+    (low, high), constant = ranges[1], isinstance(divisor, tvm.ir.GenericConst)
+    if constant and not divisor.value.numpy().all():
+        raise Unsupported("it divides an integer by zero")
+    if low <= 0 <= high and not constant:
+        divisor = builder.emit(guards.divisor_guard(divisor))
+    if not (low <= -1 <= high and ranges[0][0] == np.iinfo(dtype).min):
+        return operation(x, divisor)
+    # The least integer over -1 does not fit, and x86 stops the program for it.
+    negates = builder.emit(relax.op.equal(divisor, relax.const(-1, dtype)))
+    result = operation(x, relax.op.where(negates, relax.const(1, dtype), divisor))
+    return relax.op.where(negates, relax.op.negative(x), result) if kind == "Div" else result

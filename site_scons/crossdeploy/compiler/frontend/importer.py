@@ -1,0 +1,200 @@
+"""Drives TVM's operator converters over a prepared graph, and collects every node that they refuse."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+import tvm
+from onnx import helper, numpy_helper
+from tvm import relax
+from tvm.relax.frontend.onnx import onnx_frontend
+
+from crossdeploy.compiler.frontend import guarded
+from crossdeploy.compiler.frontend.converters import CONVERTERS
+from crossdeploy.compiler.frontend.layers import with_layers
+from crossdeploy.compiler.frontend.shape_arithmetic import Sizes
+from crossdeploy.compiler.frontend.value_ranges import ValueRanges
+from crossdeploy.config.model import Function
+from crossdeploy.model.graph.builder import operator_name
+from crossdeploy.model.graph.runtime import reason
+from crossdeploy.model.graph.simplify import opsets_of, problems_of
+from crossdeploy.model.graph.values import Unsupported
+from crossdeploy.model.user_code import blamed_on, load_function
+
+# TVM files these under ONNX's own domain.
+_MICROSOFT = {
+    "Attention",
+    "BiasGelu",
+    "EmbedLayerNormalization",
+    "FastGelu",
+    "MatMulInteger16",
+    "SkipLayerNormalization",
+}
+# TVM's converter calls back into Python.
+_DESKTOP_ONLY = {"Unique"}
+
+
+def import_model(
+    model: onnx.ModelProto, converters: Mapping[str, Function]
+) -> tuple[tvm.IRModule | None, dict[str, str]]:
+    """Return the module, or else why each node was refused."""
+    return _Importer(model, converters).run()
+
+
+def static_shape(tensor: relax.TensorType) -> list[int]:
+    """Return a tensor's shape, with -1 for each size that depends on the data."""
+    sizes = getattr(tensor.shape, "values", [None] * tensor.ndim)
+    return [int(size) if isinstance(size, tvm.tirx.IntImm) else -1 for size in sizes]
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {item.name: helper.get_attribute_value(item) for item in node.attribute}
+
+
+class _Importer:
+    def __init__(self, model: onnx.ModelProto, converters: Mapping[str, Function]) -> None:
+        self.graph = model.graph
+        self.opset = opsets_of(model)[""]
+        self.problems = problems_of(model)
+        self.custom = converters
+        self.stock = onnx_frontend._get_convert_map()
+        self.parser = onnx_frontend.ONNXGraphImporter({}, "float32")
+        self.sizes = Sizes()
+        self.ranges = ValueRanges()
+        self.layers: dict[str, str] = {}
+        self.builder = relax.BlockBuilder()
+        self.types = {
+            item.name: item.type for item in (*self.graph.input, *self.graph.value_info, *self.graph.output)
+        }
+        self.tensors: dict[str, Any] = {
+            tensor.name: relax.const(tvm.runtime.tensor(numpy_helper.to_array(tensor)))
+            for tensor in self.graph.initializer
+            if tensor.data_type != onnx.TensorProto.STRING
+        }
+
+    def run(self) -> tuple[tvm.IRModule | None, dict[str, str]]:
+        refused = {}
+        parameters = [self._variable(item.name) for item in self.graph.input]
+        self.tensors.update(zip((item.name for item in self.graph.input), parameters, strict=True))
+        with self.builder.function("main", parameters, {"num_input": len(parameters)}):
+            with self.builder.dataflow():
+                for node in self.graph.node:
+                    try:
+                        self._add(node)
+                    except Unsupported as error:
+                        refused[node.name] = str(error)
+                    # Stand-ins for a refused node's results let the nodes after it be tried.
+                    for name in node.output:
+                        if name not in self.tensors and self._expected(name):
+                            self.tensors[name] = self._variable(name)
+                outputs = [] if refused else [self._tensor(item.name) for item in self.graph.output]
+                result = self.builder.emit_output(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
+            self.builder.emit_func_output(result)
+        return (None if refused else with_layers(self.builder.get(), self.layers)), refused
+
+    def _expected(self, name: str) -> tuple[list[int], str] | None:
+        tensor = self.types.get(name, onnx.TypeProto()).tensor_type
+        if not tensor.HasField("shape") or tensor.elem_type in (0, onnx.TensorProto.STRING):
+            return None
+        if not all(dim.HasField("dim_value") for dim in tensor.shape.dim):
+            return None
+        return [dim.dim_value for dim in tensor.shape.dim], helper.tensor_dtype_to_np_dtype(
+            tensor.elem_type
+        ).name
+
+    def _variable(self, name: str) -> relax.Var:
+        shape, dtype = self._expected(name) or ([], "")
+        return relax.Var(re.sub(r"\W", "_", f"in_{name}", flags=re.ASCII), relax.TensorType(shape, dtype))
+
+    def _tensor(self, name: str) -> relax.Expr:
+        value = self.tensors[name]
+        if isinstance(value, tvm.ir.GenericConst) and 0 in static_shape(value.ty):
+            # The runtime cannot load a constant without elements.
+            return self.builder.emit(relax.op.zeros(value.ty.shape, value.ty.dtype))
+        return (
+            self.builder.emit(relax.op.shape_to_tensor(value))
+            if isinstance(value.ty, relax.ShapeType)
+            else value
+        )
+
+    def _add(self, node: onnx.NodeProto) -> None:
+        custom = self.custom.get(operator_name(node)) or self.custom.get(node.op_type)
+        if not custom:
+            if node.name in self.problems:
+                raise Unsupported(self.problems[node.name])
+            if not self._has_converter(node):
+                raise Unsupported("there is no converter for it")
+        if any(name and name not in self.tensors for name in node.input):
+            if any(
+                tensor.name in node.input and tensor.name not in self.tensors
+                for tensor in self.graph.initializer
+            ):
+                raise Unsupported("it works on text")
+            return  # it follows a refused node, and cannot be judged
+        inputs = [self.tensors[name] if name else None for name in node.input]
+        if custom and custom.file:
+            with blamed_on(custom.file):
+                results = self._bind(
+                    node, load_function(custom.file, custom.name)(self.builder, inputs, _attributes(node))
+                )
+        else:
+            try:
+                results = self._bind(node, self._convert(node, inputs))
+            except Exception as error:
+                raise Unsupported(f"TVM refuses it: {reason(error)}") from None
+        if any(node.output[len(results) :]):
+            raise Unsupported(f"only its first {len(results)} outputs can be computed")
+        for name, result in zip(node.output, results, strict=False):
+            self._check(name, result)
+        self.tensors.update(zip(node.output, results, strict=False))
+        if not custom:
+            self.ranges.follow(node, inputs, _attributes(node), results)
+        for result in results:
+            if isinstance(result, relax.Var):
+                self.layers.setdefault(result.name, node.doc_string or node.name)
+
+    def _has_converter(self, node: onnx.NodeProto) -> bool:
+        if node.domain:
+            return node.domain == "com.microsoft" and node.op_type in _MICROSOFT
+        return node.op_type in CONVERTERS or (
+            node.op_type in self.stock and node.op_type not in _DESKTOP_ONLY
+        )
+
+    def _convert(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
+        self.sizes.follow(node, inputs, _attributes(node))
+        inputs = self.sizes.substitute(node, inputs)
+        ranges = [self.ranges.of(*operand) for operand in zip(node.input, inputs, strict=True)]
+        if node.op_type in guarded.OPERATORS:
+            return guarded.convert(self.builder, node.op_type, inputs, _attributes(node), ranges)
+        inputs = guarded.guard_operands(self.builder, node.op_type, inputs, ranges)
+        if node.op_type in CONVERTERS:
+            return CONVERTERS[node.op_type](self.builder, inputs, _attributes(node))
+        attributes = self.parser._parse_attr([a for a in node.attribute if a.type != a.INTS or a.ints])
+        attributes["tvm_custom"] = {"name": node.name, "num_outputs": len(node.output)}
+        converter = self.stock[node.op_type].get_converter(self.opset)
+        return converter(self.builder, onnx_frontend.onnx_input(inputs), attributes, [self.tensors, {}])
+
+    def _bind(self, node: onnx.NodeProto, result: Any) -> list[Any]:
+        result = self.builder.normalize(relax.Tuple(result) if isinstance(result, list | tuple) else result)
+        if isinstance(result, relax.Call):
+            result = self.builder.emit(result)
+        if isinstance(result, relax.Tuple):
+            return list(result.fields)
+        if isinstance(result.ty, relax.TupleType):
+            count = min(len(result.ty.fields), len(node.output))
+            return [self.builder.emit(relax.TupleGetItem(result, index)) for index in range(count)]
+        return [result]
+
+    def _check(self, name: str, result: Any) -> None:
+        """A converter that disagrees with ONNX about a shape or type has misread the node."""
+        if isinstance(result.ty, relax.TensorType) and result.ty.shape is None:
+            raise Unsupported("its result has a shape that TVM cannot work out")
+        if (expected := self._expected(name)) and isinstance(result.ty, relax.TensorType):
+            shape, dtype = static_shape(result.ty), str(result.ty.dtype)
+            if dtype != expected[1] or (shape != expected[0] and -1 not in shape):
+                raise Unsupported(
+                    f"its converter gives {dtype} of {shape}, not {expected[1]} of {expected[0]}"
+                )

@@ -1,0 +1,101 @@
+"""What every back end built on TVM does before its own code generation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import tvm
+from tvm import relax
+
+from crossdeploy.compiler.frontend.importer import import_model, static_shape
+from crossdeploy.config.model import Function
+from crossdeploy.core.errors import UserError, suggest
+from crossdeploy.core.files import write_json
+from crossdeploy.model.graph.builder import operator_name
+from crossdeploy.model.operators import Verdict, refuse_unsupported
+from crossdeploy.model.user_code import blamed_on, load_function, neighbours_read
+
+StageHook = Callable[[str, tvm.IRModule], None]
+
+
+def _verdicts(model: onnx.ModelProto, refused: Mapping[str, str]) -> list[Verdict]:
+    return [
+        Verdict(
+            layer=node.doc_string or node.name,
+            operator=operator_name(node),
+            problem=refused.get(node.name, ""),
+        )
+        for node in model.graph.node
+    ]
+
+
+def survey(
+    out: Path, *, model: Path, converters: Mapping[str, Function], passes: Sequence[Function]
+) -> list[Path]:
+    """The step that tries the import, and writes a verdict on each node and what the outputs will be."""
+    graph = onnx.load(model)
+    module, refused = import_model(graph, converters)
+    write_json(out / "operators.json", [vars(verdict) for verdict in _verdicts(graph, refused)])
+    if module:
+        _run_passes(module, passes, lambda name, module: None)
+    return neighbours_read()
+
+
+def to_relax(
+    file: Path, converters: Mapping[str, Function], passes: Sequence[Function], on_stage: StageHook
+) -> tuple[tvm.IRModule, list[dict[str, Any]]]:
+    """Return the module, and the description of its outputs."""
+    model = onnx.load(file)
+    module, refused = import_model(model, converters)
+    refuse_unsupported(_verdicts(model, refused), "TVM", None)
+    assert module
+    on_stage("imported", module)
+    module = _run_passes(module, passes, on_stage)
+    result = module["main"].ret_ty
+    types = result.fields if isinstance(result, relax.TupleType) else [result]
+    return module, [
+        {"name": item.name, "position": position, "shape": static_shape(kind), "dtype": str(kind.dtype)}
+        for position, (item, kind) in enumerate(zip(model.graph.output, types, strict=True))
+    ]
+
+
+def stage_writer(folder: Path | None) -> StageHook:
+    """Return a hook that keeps the IR after each stage in the folder, if there is one."""
+
+    def write(name: str, module: tvm.IRModule) -> None:
+        if folder:
+            folder.mkdir(exist_ok=True)
+            (folder / f"{len(list(folder.iterdir())):02}-{name}.py").write_text(
+                module.script(), encoding="utf-8"
+            )
+
+    return write
+
+
+def _run_passes(module: tvm.IRModule, passes: Sequence[Function], on_stage: StageHook) -> tvm.IRModule:
+    for extra in passes:
+        if extra.file:
+            with blamed_on(extra.file):
+                module = load_function(extra.file, extra.name)(module)
+            if not isinstance(module, tvm.IRModule):
+                raise UserError(f"{extra.name}() returned no IRModule", "return the module", extra.place)
+        else:
+            module = _stock_pass(extra)(module)
+        on_stage(extra.name, module)
+    return module
+
+
+def _stock_pass(extra: Function) -> Any:
+    names = [name for name in dir(relax.transform) if name[0].isupper()]
+    if extra.name not in names:
+        raise UserError(
+            f"tvm.relax.transform has no pass '{extra.name}'", suggest(extra.name, names), extra.place
+        )
+    try:
+        return getattr(relax.transform, extra.name)()
+    except TypeError:
+        fix = "call it from a function of your own, and name that as FILE.py:FUNCTION"
+        raise UserError(f"the pass '{extra.name}' needs arguments", fix, extra.place) from None

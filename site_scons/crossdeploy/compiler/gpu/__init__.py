@@ -1,0 +1,1 @@
+"""OpenCL and Vulkan kernels."""

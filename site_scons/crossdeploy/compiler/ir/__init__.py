@@ -1,0 +1,1 @@
+"""The typed graph that the CPU and the GPU share."""

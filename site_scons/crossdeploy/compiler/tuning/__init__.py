@@ -1,0 +1,1 @@
+"""Choices of tiling that were measured on a device."""

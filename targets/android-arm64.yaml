@@ -13,6 +13,9 @@ backends:
     libraries:
       - libOpenCL.so
       - libOpenCL-pixel.so
+      - libOpenCL-car.so
+      - libGLES_mali.so
+      - libPVROCL.so
       - /vendor/lib64/libOpenCL.so
       - /vendor/lib64/egl/libGLES_mali.so
       - /system/vendor/lib64/libOpenCL.so

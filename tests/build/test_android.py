@@ -21,10 +21,8 @@ def ndk(tmp_path_factory):
 
 def check_bundle(folder):
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert sorted(file.name for file in (folder / "lib").iterdir()) == [
-        "libc++_shared.so",
-        "libtvm_runtime.so",
-    ]
+    assert [file.name for file in folder.glob("lib/*.so")] == ["libtvm_runtime.so"]
+    assert all(name.startswith(("cd_", "TVM")) for name in read_elf(folder / "lib/libtvm_runtime.so").exports)
     assert "libc.so" in manifest["system_libraries"]
     assert (manifest["fallbacks"], manifest["tools"]["ndk"]) == ([], "27.3.13750724")
     assert read_elf(folder / "bin/model_run").interpreter.startswith("/system/bin/linker")
@@ -39,6 +37,7 @@ def test_the_real_runtime_and_a_model_build_but_are_not_run(project, ndk):
     for call in calls(ndk):
         assert call[1] == "--target=aarch64-linux-android24"
         assert ("-D__BIONIC_NO_PAGE_SIZE_MACRO" if "-c" in call else "-Wl,-z,max-page-size=16384") in call
+        assert "-c" in call or "-Wl,-z,common-page-size=16384" in call
     output = project.scons("verify", "target=android-arm64", "model=tiny", fails=True, env=env).output
     assert "not run" in output and "passed" not in output
 
@@ -60,6 +59,20 @@ def test_other_architectures(project, tmp_path, arch):
     folder = project.build(f"target=android-{arch}", env=env)
     check_bundle(folder)
     assert read_elf(folder / "lib/libtvm_runtime.so").arch == arch
+
+
+def test_only_the_users_cxx_brings_the_shared_library_and_the_ndk_is_named_as_it_is(project, tmp_path):
+    miniature(project)
+    env = {"ANDROID_NDK_HOME": str(make_ndk(tmp_path / "ndk", revision="28.1.13356709"))}
+    project.write("own.cc", "int main(int count, char**) { if (count > 1) throw count; }\n")
+    program = 'env.Bundle(programs=env.BoardProgram("own", "own.cc"))'
+    project.write("SConstruct", SCONSTRUCT.replace("env.Bundle()", program))
+    output = project.scons("target=android-arm64", env=env).output
+    assert "(aarch64, ndk-r28b)" in output and "r27d" not in output
+    folder = project.folder / "dist/android-arm64-runtime"
+    assert (folder / "lib/libc++_shared.so").exists()
+    assert "libc++_shared.so" in read_elf(folder / "bin/own").needed
+    assert "libc++_shared.so" not in read_elf(folder / "lib/libtvm_runtime.so").needed
 
 
 def test_what_needs_a_later_api_level_is_refused(project, ndk):

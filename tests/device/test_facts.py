@@ -1,5 +1,8 @@
 """Boards that tests cannot have, as their shells would describe them."""
 
+import shutil
+import subprocess
+
 import pytest
 import yaml
 
@@ -7,7 +10,7 @@ from crossdeploy.device.describe import board_keys
 from crossdeploy.device.facts import parse_facts
 from crossdeploy.device.fitness import misfits
 from crossdeploy.device.local import Local
-from crossdeploy.device.sensors import sensors
+from crossdeploy.device.sensors import _SAMPLING, sensors
 from device.rig import wait_until
 
 V8_2 = "fp asimd crc32 atomics fphp asimdhp asimdrdm asimddp"
@@ -51,6 +54,8 @@ BOARDS = [
     (PI_32, {"arch": "armv7", "cpu": "cortex-a72", "cpu_features": None}),
     (PHONE, {"cpu": "cortex-x2", "cpu_features": ["-sve", "-sve2"], "page_size": 16384}),
     (PHONE, {"libc": {"kind": "bionic", "api": 33}, "system_libraries": ["libOpenCL.so"]}),
+    (PHONE | {"page": "4096"}, {"page_size": 16384}),
+    (PHONE | {"page": "4096", "abis": "armeabi-v7a", "class": "   1"}, {"arch": "armv7", "page_size": 4096}),
     ({"kernel": "riscv64", "cpuinfo": "isa\t: rv64imafdcv_zba"}, {"cpu": "generic-rv64"}),
 ]
 
@@ -107,3 +112,12 @@ def test_sensors_give_the_fastest_core_and_the_hottest_real_zone(device_store, t
         assert (samples["clock_mhz"][0], samples["temperature_c"][0]) == (2400, 41.5)
         (tmp_path / zones.format(0)).write_text("80000\n")
         wait_until(lambda: samples["temperature_c"][-1] == 80)
+
+
+@pytest.mark.ci
+def test_androids_shell_takes_a_sample_without_starting_a_program(tmp_path):
+    (tmp_path / "class/thermal/thermal_zone0").mkdir(parents=True)
+    (tmp_path / "class/thermal/thermal_zone0/temp").write_text("41500\n")
+    argv = [shutil.which("mksh"), "-c", _SAMPLING.format(system=tmp_path)]
+    done = subprocess.run(argv, env={"PATH": "/nonexistent"}, capture_output=True, text=True, timeout=60)
+    assert done.stdout == "sample heat=41500\nsampling\n"

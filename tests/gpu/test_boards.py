@@ -50,7 +50,7 @@ def test_android_builds_and_passes_the_audit(project, tmp_path, apis, model):
             "target=android-arm64", f"model={model}", f"backend={api}", "strict=1", env=env
         )
         ours = read_elf(folder / f"lib/libcrossdeploy_{api}.so")
-        assert "libc++_shared.so" in ours.needed and ours.runpath == ("$ORIGIN",)
+        assert "libc++_shared.so" not in ours.needed and ours.runpath == ("$ORIGIN",)
         assert not any("vulkan" in name or "OpenCL" in name for name in ours.needed)
 
 

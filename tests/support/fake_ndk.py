@@ -12,9 +12,10 @@ from pathlib import Path
 from crossdeploy.config.architectures import ARCHITECTURES
 from crossdeploy.core.elf import read_elf
 from crossdeploy.core.locations import home
-from support.elves import ZIG, library, zig
+from support.elves import ZIG, library, program, zig
 
 LLVM = "toolchains/llvm/prebuilt/linux-x86_64"
+HEADERS = f"{LLVM}/sysroot/usr/include"
 SINCE_API_28 = "getlogin_r"
 _DRIVER = """#!{python}
 import json, os, subprocess, sys, tempfile
@@ -22,16 +23,18 @@ import json, os, subprocess, sys, tempfile
 words = sys.argv[1:]
 with open({log!r}, "a") as log:
     print(json.dumps([os.path.basename(sys.argv[0]), *words]), file=log)
-assert words.pop(0) == {target!r}, "another target"
-words = [word for word in words if not word.startswith(("-march", "-mfpu"))]
+zig_target, libraries, linker = {targets!r}[words.pop(0)]
+cxx_library = "libc++_static.a" if "-static-libstdc++" in words else "libc++_shared.so"
+for_driver = ("-march", "-mfpu", "-static-libstdc++", "--start-no-unused", "--end-no-unused")
+words = [word for word in words if not word.startswith(for_driver)]
 scratch = tempfile.TemporaryDirectory()
 os.environ.update(ZIG_GLOBAL_CACHE_DIR={cache!r}, ZIG_LOCAL_CACHE_DIR=scratch.name)
 cxx = sys.argv[0].endswith("++")
-clang = [{zig!r}, "c++" if cxx else "cc", "-target", {zig_target!r}]
-clang += ["-fno-sanitize=undefined", "-femulated-tls"]
+clang = [{zig!r}, "c++" if cxx else "cc", "-target", zig_target]
+clang += ["-fno-sanitize=undefined", "-femulated-tls", "-idirafter", {headers!r}]
 if "-c" in words:
     sys.exit(subprocess.call([*clang, *words]))
-link = [{zig!r}, "ld.lld", "-L" + {stubs!r}]
+link = [{zig!r}, "ld.lld", "-L" + libraries + "/24"]
 flags = [word for word in words if word.startswith(("-std", "-f", "-D", "-w"))]
 for word in words:
     if word.endswith((".c", ".cc")):
@@ -41,8 +44,8 @@ for word in words:
         link += word.split(",")[1:]
     elif word not in (*flags, "-Xlinker") and not word.startswith(("-O", "-g")):
         link.append(word)
-link += [] if "-shared" in words else ["-e", "main", "--dynamic-linker", {linker!r}]
-link += ["--defsym=__dso_handle=__ehdr_start", *([{shared_cxx!r}] if cxx else [])]
+link += [] if "-shared" in words else ["-e", "main", "--dynamic-linker", linker]
+link += ["--defsym=__dso_handle=__ehdr_start", *([libraries + "/" + cxx_library] if cxx else [])]
 link += ["--no-as-needed", "-lc"]
 sys.exit(subprocess.call(link))
 """
@@ -69,36 +72,46 @@ def _real_names(arch, scratch):
     return c | {"__emutls_get_address"}, cxx - c
 
 
-def make_ndk(root, arch_name="aarch64"):
-    arch = ARCHITECTURES[arch_name]
+def _add_libraries(root, arch):
+    """Return what the driver must know of an architecture: Zig's target, its libraries, and its loader."""
     libraries = root / LLVM / "sysroot/usr/lib" / arch.android_triple
     libraries.mkdir(parents=True)
-    (root / "source.properties").write_text("Pkg.Desc = Android NDK\nPkg.Revision = 27.3.13750724\n")
-    (root / "NOTICE").write_text("A stand-in.\n")
     target = arch.gnu_triple.removesuffix("hf") + ".2.28"
 
+    def defining(names):
+        lines = [f'.weak "{name}"\n"{name}":' for name in sorted(names) if not name.startswith("DW.")]
+        return "__asm__(" + json.dumps("\n".join([".text", *lines, "nop\n"])) + ");"
+
     def shell(path, names):
-        lines = [f'.globl "{name}"\n"{name}":' for name in sorted(names) if not name.startswith("DW.")]
-        source = "__asm__(" + json.dumps("\n".join([".text", *lines, "nop\n"])) + ");"
-        library(path, source, "-nostdlib", "-Wl,-z,max-page-size=16384", target=target)
+        library(path, defining(names), "-nostdlib", "-Wl,-z,max-page-size=16384", target=target)
 
     c, cxx = _real_names(arch, root)
     shell(libraries / "libc++_shared.so", cxx)
+    program(root / "cxx.o", defining(cxx), "-c", target=target)
+    zig("ar", "rcs", libraries / "libc++_static.a", root / "cxx.o")
     for api in (24, 28):
         shell(libraries / f"{api}/libc.so", c if api == 28 else c - {SINCE_API_28})
         for name in ("libm.so", "libdl.so", "liblog.so", *(["libneuralnetworks.so"] if api == 28 else [])):
             shell(libraries / str(api) / name, {name.removesuffix(".so") + "_marker"})
         (libraries / f"{api}/libc++.so").write_text("INPUT(-lc++_shared)\n")
+    return target, str(libraries), "/system/bin/linker" + ("64" if arch.bits == 64 else "")
+
+
+def make_ndk(root, *arch_names, revision="27.3.13750724"):
+    (root / HEADERS).mkdir(parents=True)
+    (root / "source.properties").write_text(f"Pkg.Desc = Android NDK\nPkg.Revision = {revision}\n")
+    (root / "NOTICE").write_text("A stand-in.\n")
+    targets = {
+        f"--target={arch.llvm_arch}-{arch.android_triple.partition('-')[2]}24": _add_libraries(root, arch)
+        for arch in map(ARCHITECTURES.get, arch_names or ["aarch64"])
+    }
     driver = _DRIVER.format(
         python=sys.executable,
         log=str(root / "calls.jsonl"),
-        target=f"--target={arch.llvm_arch}-{arch.android_triple.partition('-')[2]}24",
+        targets=targets,
         cache=str(home() / "zig"),
         zig=str(ZIG),
-        zig_target=target,
-        stubs=str(libraries / "24"),
-        shared_cxx=str(libraries / "libc++_shared.so"),
-        linker="/system/bin/linker" + ("64" if arch.bits == 64 else ""),
+        headers=str(root / HEADERS),
     )
     (root / LLVM / "bin").mkdir()
     (root / LLVM / "bin/clang").write_text(driver)

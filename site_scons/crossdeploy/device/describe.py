@@ -32,6 +32,7 @@ _LEVELS = {
 }
 GPU_LIBRARIES = ("libOpenCL*", "libmali*", "libGLES_mali*", "libvulkan.so*", "libPVROCL*")
 _NEWEST_NDK_API = 35
+_ANDROID_PAGE_SIZE = 16384
 
 
 def board_keys(facts: DeviceFacts, device: str) -> dict[str, Any]:
@@ -45,12 +46,18 @@ def board_keys(facts: DeviceFacts, device: str) -> dict[str, Any]:
         "arch": arch,
         **_cpu(facts, arch),
         "libc": _libc(facts, arch),
-        "page_size": facts.page_size or 4096,
+        "page_size": _page_size(facts, arch),
         "system_libraries": gpu_libraries(facts, arch),
     }
     if not (facts.android_api or keys["libc"].get("bundled")):  # a phone's file extends one that has them
         keys["backends"] = _backends(keys["system_libraries"])
     return {key: value for key, value in keys.items() if value}
+
+
+def _page_size(facts: DeviceFacts, arch: str) -> int:
+    # A 64-bit phone with 4 KB pages can be switched to 16 KB, and Google Play requires that alignment.
+    least = _ANDROID_PAGE_SIZE if facts.android_api and ARCHITECTURES[arch].bits == 64 else 4096
+    return max(facts.page_size, least)
 
 
 def _backends(libraries: list[str]) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from crossdeploy.device.transport import QUICK_SECONDS, Transport
 from crossdeploy.device.watch import Watch
 
 # Built-in commands only, apart from the sleep, so that watching costs the model next to nothing.
+# Android's shell, mksh, has echo built in, but not printf.
 _SAMPLING = """cd {system} || exit
-show() {{ kind=$1; shift; for file; do read -r value <"$file" && printf ' %s=%s' $kind $value; done; }}
+add() {{ kind=$1; shift; for file; do read -r value <"$file" && line="$line $kind=$value"; done; }}
 while :; do
-  printf sample; show khz devices/system/cpu/cpufreq/policy*/scaling_cur_freq
-  show heat class/thermal/thermal_zone*/temp; echo
+  line=sample; add khz devices/system/cpu/cpufreq/policy*/scaling_cur_freq
+  add heat class/thermal/thermal_zone*/temp; echo "$line"
   [ -n "$begun" ] || echo sampling; begun=1
   sleep 0.5 >/dev/null || sleep 1 >/dev/null || exit
 done"""

@@ -33,7 +33,7 @@ def probe(
     except UserError as error:
         if any(word in error.cause for word in _TOO_OLD):
             cause = f"the toolchain {toolchain} is too old: TVM's runtime needs C++20"
-            fix = "use GCC 11, Clang 14 or NDK r26 or later; or 'toolchain: zig' with the same sysroot"
+            fix = "use GCC 11, Clang 14 or NDK r27 or later; or 'toolchain: zig' with the same sysroot"
         else:
             cause = f"the toolchain {toolchain} cannot build a small C++ program for {arch}"
             fix = "check that it and the sysroot are for this board, with the C and C++ development files"

@@ -31,7 +31,9 @@ def probe(
     try:
         run_compiler(out, argv, env, {"probe.cc": _PROGRAM})
     except UserError as error:
-        if any(word in error.cause for word in _TOO_OLD):
+        # Only the errors count: the trail of includes before any warning may name <concepts> too.
+        errors = [line for line in error.cause.splitlines() if "error" in line]
+        if any(word in line for line in errors for word in _TOO_OLD):
             cause = f"the toolchain {toolchain} is too old: TVM's runtime needs C++20"
             fix = "use GCC 11, Clang 14 or NDK r27 or later; or 'toolchain: zig' with the same sysroot"
         else:

@@ -35,14 +35,14 @@ clang += ["-fno-sanitize=undefined", "-femulated-tls", "-idirafter", {headers!r}
 if "-c" in words:
     sys.exit(subprocess.call([*clang, *words]))
 link = [{zig!r}, "ld.lld", "-L" + libraries + "/24"]
-flags = [word for word in words if word.startswith(("-std", "-f", "-D", "-w"))]
+flags = [word for word in words if word.startswith(("-std", "-f", "-D", "-U", "-O", "-w", "-Wno"))]
 for word in words:
     if word.endswith((".c", ".cc")):
         link.append(os.path.join(scratch.name, "unit.o"))
         subprocess.check_call([*clang, *flags, "-fPIC", "-c", word, "-o", link[-1]])
     elif word.startswith("-Wl,"):
         link += word.split(",")[1:]
-    elif word not in (*flags, "-Xlinker") and not word.startswith(("-O", "-g")):
+    elif word not in (*flags, "-Xlinker") and not word.startswith("-g"):
         link.append(word)
 link += [] if "-shared" in words else ["-e", "main", "--dynamic-linker", linker]
 link += ["--defsym=__dso_handle=__ehdr_start", *([libraries + "/" + cxx_library] if cxx else [])]

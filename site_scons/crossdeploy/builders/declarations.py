@@ -15,7 +15,17 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
 from crossdeploy.native.products import SOURCE_SUFFIXES, Product
 
-SETTINGS = ("CCFLAGS", "CFLAGS", "CPPDEFINES", "CPPPATH", "CXXFLAGS", "LIBPATH", "LIBS", "LINKFLAGS")
+SETTINGS = (
+    "CCFLAGS",
+    "CFLAGS",
+    "CPPDEFINES",
+    "CPPPATH",
+    "CXXFLAGS",
+    "LIBPATH",
+    "LIBS",
+    "LINKFLAGS",
+    "PKG_CONFIG",
+)
 _HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".inc")
 _TAKEN = ("model_run", "tvm_rpc", "libtvm_runtime.so")
 
@@ -69,6 +79,7 @@ def read_product(
         c_flags=(*_words(given["CFLAGS"]), *common),
         cxx_flags=(*_words(given["CXXFLAGS"]), *common),
         link_flags=_words(given["LINKFLAGS"]),
+        pkg_config=tuple(map(str, flatten(given["PKG_CONFIG"]))),
     )
     return product, [node for node in nodes if node.has_builder()]
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.bundle.license_names import KNOWN
+from crossdeploy.bundle.third_parties import Party, ThirdParties
 from crossdeploy.core.digests import file_digest
 from crossdeploy.core.files import files_under, write_json
 from crossdeploy.native.compiler import Compiler
@@ -24,13 +27,13 @@ def _licensed(expression: str) -> dict[str, Any]:
     return {"licenses": [{"expression": expression}]} if expression else {}
 
 
-def write_sbom(bundle: Path, manifest: Mapping[str, Any], compiler: Compiler) -> None:
+def write_sbom(bundle: Path, manifest: Mapping[str, Any], compiler: Compiler, others: ThirdParties) -> None:
     tools = manifest["tools"]
     models = {model["file"]: model for model in manifest["models"]}
     known = {
         "runtime": {"version": tools["crossdeploy"], **_licensed("Apache-2.0")},
         "toolchain": {"version": compiler.version, **_licensed(compiler.license)},
-        "glibc": _licensed("LGPL-2.1-or-later"),
+        "project": {"version": manifest["version"]} if manifest.get("version") else {},
     }
     shipped = {entry["file"]: entry for entry in manifest["libraries"] if entry["state"] == "shipped"}
     launchers = {
@@ -46,6 +49,10 @@ def write_sbom(bundle: Path, manifest: Mapping[str, Any], compiler: Compiler) ->
             "properties": [{"name": "crossdeploy:origin", "value": entry["origin"]}],
             **known.get(entry["origin"], {}),
         }
+        if party := others.shipped.get(file):
+            component |= _identity(party)
+        if archives := others.static.get(file):
+            component["components"] = [_linked_in(name, party) for name, party in sorted(archives.items())]
         if model := models.get(file):
             component |= _licensed(model["license"])
             component["properties"] += [
@@ -56,18 +63,81 @@ def write_sbom(bundle: Path, manifest: Mapping[str, Any], compiler: Compiler) ->
             component["components"] = _inside_runtime(tools, compiler)
         components.append(component)
     components += _not_linked(bundle, manifest)
+    components += _packages(others)
     needs = [
-        {"ref": file, "dependsOn": [other for other in entry["needs"] if other in shipped]}
+        {"ref": file, "dependsOn": _depends_on(file, entry["needs"], shipped, others)}
         for file, entry in sorted(shipped.items())
     ]
+    needs.append({"ref": "bundle", "dependsOn": sorted(shipped)})
     metadata = {
-        "component": {"type": "application", "bom-ref": "bundle", "name": manifest["name"]},
+        "component": {
+            "type": "application",
+            "bom-ref": "bundle",
+            "name": manifest["name"],
+            **known["project"],
+        },
         "tools": {
             "components": [{"type": "application", "name": name, "version": v} for name, v in tools.items()]
         },
     }
     document = {"bomFormat": "CycloneDX", "specVersion": "1.6", "version": 1, "metadata": metadata}
     write_json(bundle / SBOM, document | {"components": components, "dependencies": needs})
+
+
+def _identity(party: Party) -> dict[str, Any]:
+    names = party.licenses
+    if len(names) == 1 and set(re.findall(r"[^\s()]+", names[0])) <= {*KNOWN, "AND", "OR"}:
+        licenses = _licensed(names[0]).get("licenses")
+    else:
+        licenses = [{"license": {"id" if name in KNOWN else "name": name}} for name in names]
+    facts = {"version": party.version, "purl": party.purl, "licenses": licenses}
+    return {key: value for key, value in facts.items() if value}
+
+
+def _reference(party: Party) -> str:
+    return f"{party.origin}:{party.name}"
+
+
+def _linked_in(archive: str, party: Party) -> dict[str, Any]:
+    return {"type": "library", "name": archive, **_identity(party)}
+
+
+def _packages(others: ThirdParties) -> Iterator[dict[str, Any]]:
+    """Yield each package under its own name, which is what scanners look up, with how it is used."""
+    by_use = {
+        "built": others.packages,
+        "shipped": [party for party in others.shipped.values() if party.name != "glibc"],
+        "static": others.linked_in(),
+        "board": others.on_board.values(),
+    }
+    uses: dict[str, tuple[Party, list[str]]] = {}
+    for use, parties in by_use.items():
+        for party in parties:
+            uses.setdefault(_reference(party), (party, []))[1].append(use)
+    for reference, (party, how) in sorted(uses.items()):
+        properties = [("origin", party.origin), *(("use", use) for use in dict.fromkeys(how))]
+        yield {
+            "type": "library",
+            "bom-ref": reference,
+            "name": party.name,
+            **_identity(party),
+            "properties": [{"name": f"crossdeploy:{name}", "value": value} for name, value in properties],
+        }
+    release = others.distribution
+    # Trivy learns from this which distribution's advisories apply.
+    if uses and {"ID", "VERSION_ID"} <= release.keys():
+        yield {
+            "type": "operating-system",
+            "bom-ref": "os",
+            "name": release["ID"],
+            "version": release["VERSION_ID"],
+        }
+
+
+def _depends_on(file: str, needs: Sequence[str], shipped: Collection[str], others: ThirdParties) -> list[str]:
+    parties = [others.on_board[other] for other in needs if other in others.on_board]
+    parties += others.static.get(file, {}).values()
+    return [*(other for other in needs if other in shipped), *sorted(set(map(_reference, parties)))]
 
 
 def _not_linked(bundle: Path, manifest: Mapping[str, Any]) -> Iterator[dict[str, Any]]:

@@ -15,13 +15,13 @@ from crossdeploy.bundle.manifest import write_manifest
 from crossdeploy.bundle.placing import place_members
 from crossdeploy.bundle.sbom import write_sbom
 from crossdeploy.bundle.system import System
+from crossdeploy.bundle.third_parties import ThirdParties, find_third_parties
 from crossdeploy.bundle.tree import library_entries
 from crossdeploy.config.board import Waiver
 from crossdeploy.core import terminal
 from crossdeploy.core.elf import is_elf
 from crossdeploy.core.errors import raise_all
 from crossdeploy.core.files import files_under, read_json, write_json
-from crossdeploy.native.cmake import LICENSES
 from crossdeploy.native.kernel.finish import INSTALLER
 
 
@@ -69,10 +69,10 @@ def stage_bundle(
         if launcher and member.folder == "libexec":
             _copy(launcher, bundle / "bin" / member.name)
             (bundle / "bin" / member.name).chmod(0o755)
-    package_texts = [(staged / LICENSES, f"licenses/{name}") for name, staged in packages.items()]
-    for source, name in (*copies, *package_texts):
+    others = find_third_parties(closure, packages, system.sysroot)
+    for source, name in (*copies, *others.license_copies()):
         _copy(source, bundle / name)
-    _note_missing_licenses(closure, bundle)
+    _note_missing_licenses(closure, others, bundle)
     if "model_only" in facts:
         terminal.announce("note", f"{facts['name']} is model-only: {facts['model_only']}")
     manifest = {
@@ -86,7 +86,7 @@ def stage_bundle(
         _copy(kernel / "kernel", bundle / "kernel")
         (bundle / "kernel" / INSTALLER).chmod(0o755)
         manifest["kernel"] = read_json(kernel / "kernel.json")
-    write_sbom(bundle, manifest, system.compiler)
+    write_sbom(bundle, manifest, system.compiler, others)
     write_manifest(bundle, manifest)
     return sorted(closure.looked_at)
 
@@ -116,17 +116,20 @@ def _system_libraries(closure: Closure) -> list[str]:
     return sorted({other.name for other in asked if other.state == "board"})
 
 
-def _note_missing_licenses(closure: Closure, bundle: Path) -> None:
-    folders = {"prebuilt": "prebuilt", "toolchain": "toolchain", "glibc": "glibc"}
-    for origin in dict.fromkeys(member.origin for member in closure.shipped()):
-        folder = folders.get(origin) or origin.partition("package ")[2]
-        if (
-            folder
-            and not (bundle / "licenses" / folder).exists()
-            and not (bundle / "licenses/prebuilt").exists()
-        ):
-            names = [member.name for member in closure.shipped() if member.origin == origin]
-            listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
-            terminal.warn(
-                f"no licence text is shipped for {listed}; list it under 'licenses' in the board file"
-            )
+def _note_missing_licenses(closure: Closure, others: ThirdParties, bundle: Path) -> None:
+    if (bundle / "licenses/prebuilt").exists():
+        return
+    lacking: dict[str, list[str]] = {}
+    for member in closure.shipped():
+        theirs = member.origin in ("prebuilt", "toolchain", "glibc") or member.origin.startswith("package ")
+        party = others.shipped.get(member.file)
+        folder = bundle / "licenses" / member.origin.removeprefix("package ")
+        if theirs and not (party and party.texts) and not folder.exists():
+            lacking.setdefault(member.origin, []).append(member.name)
+    for archives in others.static.values():
+        for name, party in archives.items():
+            if not party.texts:
+                lacking.setdefault("static", []).append(name)
+    for names in (list(dict.fromkeys(names)) for names in lacking.values()):
+        listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
+        terminal.warn(f"no licence text is shipped for {listed}; list it under 'licenses' in the board file")

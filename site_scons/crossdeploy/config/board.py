@@ -28,6 +28,7 @@ from crossdeploy.core.locations import shown
 
 # Below this, Android's loader ignores DT_RUNPATH, and a bundle could not find its own libraries.
 OLDEST_ANDROID_API = 24
+BUILD_SYSTEMS = ("cmake", "meson", "autotools")
 # Back ends' settings that say where a vendor's SDK is, and not what the board is.
 _OF_THIS_MACHINE = ("sdk", "python", "command", "headers", "library", "time_limit")
 
@@ -50,12 +51,16 @@ class Libc:
 
 @dataclass(frozen=True, kw_only=True)
 class Package:
-    """A CMake project that is built for the board."""
+    """A project that is built for the board, by its own build system."""
 
     name: str
+    system: str  # one of BUILD_SYSTEMS
     source: Source
     options: Mapping[str, str]
     depends: tuple[str, ...]
+    version: str  # these three are for the SBOM, and may be empty
+    license: str
+    purl: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,13 +191,18 @@ def _cpu(node: Node, arch: Architecture, libc: Libc) -> Cpu:
 
 
 def _package(node: Node) -> Package:
-    cmake = node["cmake"]
-    local = isinstance(cmake.value, str)
+    system = next(filter(node.__contains__, BUILD_SYSTEMS))
+    where = node[system]
+    local = isinstance(where.value, str)
     return Package(
         name=node.get("name"),
-        source=Source(path=cmake.path(), place=cmake.place) if local else read_source(cmake),
+        system=system,
+        source=Source(path=where.path(), place=where.place) if local else read_source(where),
         options=node.get("options", {}),
         depends=tuple(node.get("depends", ())),
+        version=node.get("version", ""),
+        license=node.get("license", ""),
+        purl=node.get("purl", ""),
     )
 
 
@@ -200,7 +210,7 @@ def _mistakes(catalog: Catalog, node: Node) -> Iterator[UserError]:
     if "toolchain" in node:
         yield from catalog.missing("toolchain", node["toolchain"])
     if "sysroot" in node:
-        yield from source_mistakes(node["sysroot"])
+        yield from source_mistakes(node["sysroot"], is_sysroot=True)
     if "kernel" in node:
         yield from kernel_mistakes(catalog, node["kernel"])
     if "default_backend" in node and node.get("default_backend") not in node.get("backends", ["cpu"]):
@@ -249,8 +259,13 @@ def _package_mistakes(node: Node) -> Iterator[UserError]:
         if item.get("name") in needs:
             yield item.error(f"two packages are called '{item.get('name')}'", "rename one")
         needs[item.get("name")] = item.get("depends", [])
-        if isinstance(item["cmake"].value, dict):
-            yield from source_mistakes(item["cmake"])
+        systems = [system for system in BUILD_SYSTEMS if system in item]
+        if len(systems) != 1:
+            found = " and ".join(f"'{system}'" for system in systems) or "none"
+            fix = f"give its source under one of: {', '.join(BUILD_SYSTEMS)}"
+            yield item.error(f"a package needs one build system, and has {found}", fix)
+        elif isinstance(item[systems[0]].value, dict):
+            yield from source_mistakes(item[systems[0]])
         for other in item.each("depends"):
             if other.value not in names:
                 yield other.error(f"no package is called '{other.value}'", suggest(other.value, names))

@@ -6,22 +6,25 @@ the closure are given a view: a tree in which each entry points to the file that
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from crossdeploy.config.board import Board
+from crossdeploy.config.board import Board, version_tuple
 from crossdeploy.core.digests import data_digest, file_digest
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import locked, remove_leftovers, replacing
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Pinned
+from crossdeploy.native.commands import Word
 from crossdeploy.native.glibc import glibc_root
+from crossdeploy.provision.roots import resolve_inside
 from crossdeploy.provision.store import Store
 
-_MAX_LINKS = 40  # as Linux allows
 _MAX_DEPTH = 24
 _LINKER_SCRIPT_BYTES = 4096
 _WHOLE_TREES = (
@@ -41,32 +44,34 @@ class Sysroot:
     library_folders: tuple[Pinned, ...]  # in the loader's order
     include_folders: tuple[Pinned, ...]
 
+    def real_file(self, path: Path) -> Path | None:
+        """Return the original's file that a path in the view or the original leads to; else None."""
+        root = next((root for root in (self.root, self.original) if path.is_relative_to(root)), None)
+        return resolve_inside(self.original.path, str(path.relative_to(root))) if root else None
 
-def resolve_inside(root: Path, name: str) -> Path:
-    """Return the file that a path reaches if `root` is `/`. It may not exist."""
-    pending, reached, links = name.split("/")[::-1], list[str](), 0
-    while pending:
-        part = pending.pop()
-        if part == "..":
-            del reached[-1:]
-        elif part not in ("", "."):
-            entry = os.path.join(root, *reached, part)
-            if not os.path.islink(entry):
-                reached.append(part)
-                continue
-            if (links := links + 1) > _MAX_LINKS:
-                return root / "(a loop of links)" / part
-            target = os.readlink(entry)
-            if target.startswith("/"):
-                reached.clear()
-            pending += target.split("/")[::-1]
-    return root.joinpath(*reached)
+    def folder(self, name: str) -> Pinned | None:
+        """Return a folder by the board's name for it, in the view if that has it."""
+        if os.path.isdir(inside := self.root / os.path.normpath(f"/{name}").lstrip("/")):
+            return inside
+        real = resolve_inside(self.original.path, name)
+        return self.original / str(real.relative_to(self.original)) if real.is_dir() else None
+
+    def flag(self, flag: str) -> Word:
+        """In -I=DIR and -L=DIR, the folder is the sysroot's, as with GCC. Zig does not know the form."""
+        found = re.fullmatch(r"(-I|-L|-isystem|-idirafter)=(/.*)", flag)
+        return (found[1], self.folder(found[2]) or self.root / found[2][1:]) if found else flag
 
 
 def board_sysroot(store: Store, board: Board) -> Sysroot | None:
     """Return the board's sysroot. A board that bundles glibc and names none takes a packaged one."""
     what = f"sysroot of {board.name}"
-    if board.sysroot:
+    folder: Pinned | Path
+    apt = board.sysroot.apt if board.sysroot else None
+    if board.sysroot and apt:
+        from crossdeploy.provision.debian import ARCHITECTURES, Packages
+
+        folder = Packages(store, apt, ARCHITECTURES[board.arch.name], what, board.sysroot.place).root()
+    elif board.sysroot:
         folder = store.folder(board.sysroot, what)
     elif board.libc.bundled:
         folder = glibc_root(store, board)
@@ -87,7 +92,9 @@ def board_sysroot(store: Store, board: Board) -> Sysroot | None:
         identity = data_digest([(name, os.path.isfile(real) and file_digest(real)) for name, real in files])
         store.lock.check(f"{what} (local)", {"sha256": identity})
     view = store.home / "sysroots" / data_digest([str(original), identity, libraries])[:16]
-    if not view.exists():
+    if apt:
+        view = original  # we unpacked it, with relative links only
+    elif not view.exists():
         _make_view(view, original, libraries)
     root = Pinned(view, identity)
     includes = (f"usr/include/{board.arch.gnu_triple}", "usr/include", "usr/local/include")
@@ -97,6 +104,23 @@ def board_sysroot(store: Store, board: Board) -> Sysroot | None:
         tuple(root / name for name in libraries),
         tuple(root / name for name in includes if (view / name).is_dir()),
     )
+
+
+def with_sysroots_glibc(board: Board, sysroot: Sysroot | None) -> Board:
+    """A board that is made of a distribution's packages has their glibc, whatever its family's oldest is."""
+    if not (sysroot and board.sysroot and board.sysroot.apt) or board.libc.bundled:
+        return board
+    features = Path(sysroot.root, "usr/include/features.h")
+    minor = features.is_file() and re.search(rb"#\s*define\s+__GLIBC_MINOR__\s+(\d+)", features.read_bytes())
+    if not minor or version_tuple(board.libc.version) >= (2, int(minor[1])):
+        return board
+    version, stated = f"2.{int(minor[1])}", board.document["libc"].place
+    if stated.file == board.document["sysroot"].place.file:
+        cause = f"the board has glibc {board.libc.version}, but its sysroot has {version}"
+        raise UserError(
+            cause, "take the sysroot from the suite that the board runs, or correct 'libc'", stated
+        )
+    return dataclasses.replace(board, libc=dataclasses.replace(board.libc, version=version))
 
 
 def _library_folders(root: Path, board: Board) -> list[str]:

@@ -15,9 +15,10 @@ from crossdeploy.config.toolchain import Toolchain, load_toolchain
 from crossdeploy.core.digests import file_digest
 from crossdeploy.core.errors import Unavailable
 from crossdeploy.core.steps import Pinned
-from crossdeploy.native.commands import spell
+from crossdeploy.native.commands import Word, spell
 from crossdeploy.native.compiler import Aim, Compiler
-from crossdeploy.native.sysroot import Sysroot, board_sysroot
+from crossdeploy.native.libstdcxx import with_sysroots_libstdcxx
+from crossdeploy.native.sysroot import Sysroot, board_sysroot, with_sysroots_glibc
 from crossdeploy.provision.store import Store
 
 
@@ -39,6 +40,7 @@ def find_tools(catalog: Catalog, store: Store, board: Board) -> BoardTools:
     toolchain = load_toolchain(catalog, str(board.toolchain))
     root = _first_available(toolchain, store)
     sysroot = board_sysroot(store, board)
+    board = with_sysroots_glibc(board, sysroot)
     aim = Aim(toolchain=toolchain, root=root, board=board, sysroot=sysroot, store=store, for_runtime=True)
     runtime = _aimed(aim)
     if isinstance(root, Path):
@@ -56,10 +58,19 @@ def _aimed(aim: Aim) -> Compiler:
     compiler: Compiler = _kind(aim.toolchain.kind).describe(aim)
     board, own = aim.board, aim.toolchain.flags
     page = board.page_size if board.libc.kind == "bionic" else max(board.page_size, board.arch.link_page_size)
+    compile_flags: list[Word] = list(board.flags.compile)
+    link_flags: list[Word] = list(board.flags.link)
+    if aim.sysroot and not aim.for_runtime:
+        # A header's assertions name its file.
+        compile_flags = [("-ffile-prefix-map=", aim.sysroot.root, "=sysroot")]
+        compile_flags += map(aim.sysroot.flag, board.flags.compile)
+        link_flags = list(map(aim.sysroot.flag, board.flags.link))
+        if compiler.kind == "zig" and board.sysroot and board.sysroot.apt:
+            compiler = with_sysroots_libstdcxx(compiler, aim.sysroot, board.arch.gnu_triple)
     return dataclasses.replace(
         compiler,
-        compile_flags=(*compiler.compile_flags, *own.compile, *board.flags.compile),
-        link_flags=(*compiler.link_flags, f"-Wl,-z,max-page-size={page}", *own.link, *board.flags.link),
+        compile_flags=(*compiler.compile_flags, *own.compile, *compile_flags),
+        link_flags=(*compiler.link_flags, f"-Wl,-z,max-page-size={page}", *own.link, *link_flags),
     )
 
 

@@ -56,7 +56,7 @@ class Store:
         if not (source.url or source.huggingface):
             raise UserError(f"the {what} must be a file", "use 'path', 'url' or 'huggingface'", source.place)
         self.lock.check(what, {"file": _file_name(source), "sha256": source.sha256})
-        return self._download(source, what)
+        return self.download(source, what)
 
     def folder(self, source: Source, what: str) -> Pinned | Path:
         """Return a folder: `Pinned` when we unpacked it, a `Path` when it is the user's own."""
@@ -84,10 +84,10 @@ class Store:
         folder = self.home / "environments" / data_digest([sys.version, sys.base_prefix, *requirements])[:16]
 
         def make(fresh: Path) -> None:
-            self._need_network(what, place)
+            self.need_network(what, place)
             wheels.make_environment(requirements, fresh, place)
 
-        return self._once(folder, "install", what, make) / "bin/python"
+        return self.once(folder, "install", what, make) / "bin/python"
 
     def twin(self, original: Pinned, place: Path, what: str) -> Pinned:
         """Return the same files under `place`, as hard links where they can be. A dry run makes none."""
@@ -98,7 +98,7 @@ class Store:
         def fill(fresh: Path) -> None:
             shutil.copytree(original, fresh, copy_function=_link_or_copy)
 
-        self._once(folder, "set up", what, fill)
+        self.once(folder, "set up", what, fill)
         return Pinned(folder.resolve(), original.identity)
 
     def check_installed(self, wheel: str) -> None:
@@ -111,14 +111,14 @@ class Store:
         start = max((start for start in self.mirrors if url.startswith(start)), key=len, default="")
         return self.mirrors.get(start, "") + url[len(start) :]
 
-    def _need_network(self, what: str, place: object) -> None:
+    def need_network(self, what: str, place: object) -> None:
         if self.dry:
             raise NotFetched(what)
         if self.offline:
             fix = "run 'scons fetch' with the same variables while online, or drop offline=1"
             raise Unavailable(f"the {what} is not downloaded, and offline=1 is set", fix, place)
 
-    def _once(self, folder: Path, verb: str, what: str, make: Callable[[Path], None]) -> Path:
+    def once(self, folder: Path, verb: str, what: str, make: Callable[[Path], None]) -> Path:
         if folder.exists():
             return folder
         if self.dry:
@@ -131,7 +131,7 @@ class Store:
                     make(fresh)
         return folder
 
-    def _download(self, source: Source, what: str) -> Path:
+    def download(self, source: Source, what: str) -> Path:
         path = self.home / "downloads" / source.sha256 / _file_name(source)
         if is_whole(path, source.sha256):
             return path
@@ -140,7 +140,7 @@ class Store:
             may_ask = not (self.dry or self.offline)
             licenses.require(self.home, source.license, what, source.place, may_ask)
         if self.dry or not self.address(url).startswith("file://"):
-            self._need_network(what, source.place)
+            self.need_network(what, source.place)
         from_hub = source.huggingface and self.address(url) == url  # a mirror is not given the token
         headers = huggingface.login_headers() if from_hub else {}
         advice = huggingface.advice(source) if from_hub else {}
@@ -153,7 +153,7 @@ class Store:
             from crossdeploy.core.archives import unpack
 
             file = archive()
-            self._once(folder, "unpack", what, lambda fresh: unpack(file, fresh, place))
+            self.once(folder, "unpack", what, lambda fresh: unpack(file, fresh, place))
         return Pinned(folder, sha256)
 
     def _archive(self, source: Source, what: str) -> Pinned:
@@ -172,11 +172,11 @@ class Store:
             return Pinned(info.parent, source.pip)
 
         def fetch(fresh: Path) -> None:
-            self._need_network(what, source.place)
+            self.need_network(what, source.place)
             wheels.download_wheel(source.pip, fresh, source.place)
 
         folder = self.home / "wheels" / f"{name}-{version}-{sys.implementation.cache_tag}"
-        (wheel,) = self._once(folder, "download", what, fetch).iterdir()
+        (wheel,) = self.once(folder, "download", what, fetch).iterdir()
         sha256 = file_digest(wheel)
         self.lock.check(f"wheel {name}", {"version": version, "sha256": {wheel.name: sha256}})
         return Pinned(self._unpacked(lambda: wheel, sha256, what, source.place).path, source.pip)
@@ -187,7 +187,7 @@ class Store:
         solution = self.home / "conda" / f"{data_digest([conda.platform(), specs])[:16]}.json"
         files = pin.get("packages") if pin.get("specs") == specs else read_json_or_none(solution)
         if not files:
-            self._need_network(what, source.place)
+            self.need_network(what, source.place)
             channel = self.address(conda.channel_address())
             files = conda.solve(specs, channel, self.home / "conda" / "index", source.place)
             write_json(solution, files)
@@ -197,8 +197,8 @@ class Store:
         if not prefix.exists():
             channel = conda.channel_address()
             parts = [Source(url=channel + f["file"], sha256=f["sha256"], place=source.place) for f in files]
-            archives = [self._download(part, what) for part in parts]
-            self._once(prefix, "install", what, lambda fresh: conda.install(archives, fresh, prefix))
+            archives = [self.download(part, what) for part in parts]
+            self.once(prefix, "install", what, lambda fresh: conda.install(archives, fresh, prefix))
         return Pinned(prefix, identity)
 
 

@@ -14,6 +14,7 @@ from crossdeploy.config.request import Request
 from crossdeploy.core.errors import Unavailable, UserError, raise_all
 from crossdeploy.model.road import ModelPlan, plan_model
 from crossdeploy.native.products import Product
+from crossdeploy.native.sysroot import with_sysroots_glibc
 from crossdeploy.native.toolchains import BoardTools, find_tools
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.fallbacks import Fallback
@@ -133,6 +134,7 @@ class Planner:
         if request.strict and taken:
             raise_all([fallback.refusal() for fallback in taken])
         assert tools
+        board = with_sysroots_glibc(board, tools.sysroot)
         ordered = tuple(plans[name] for name in sorted(plans))
         after = tuple(plan.checked for plan in ordered) if patient else ()
         return Assembly(

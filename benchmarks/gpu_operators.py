@@ -27,7 +27,7 @@ from crossdeploy.core import process
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import home
-from crossdeploy.model.agreement import load_arrays, save_arrays
+from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.backends import find_backend
 from crossdeploy.model.prepare import prepare
 from crossdeploy.provision.lock import Lock

@@ -97,7 +97,7 @@ def onnx_runtime_int8():
 def report(precision, share):
     measured = read_json(WORK / f"build/bundles/host-resnet-{precision}/measure-resnet/measured.json")
     print(
-        f"result: {precision}: {share:.3f} of fp32's size, {Scores(**measured['scores']).summary()}",
+        f"result: {precision}: {share:.3f} of fp32's size, {measured['summary']}",
         flush=True,
     )
 

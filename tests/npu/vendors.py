@@ -10,7 +10,7 @@ import numpy as np
 
 from crossdeploy.core.files import read_json
 from crossdeploy.model.preprocess import load_input
-from crossdeploy.workflows.accuracy import plan_gate
+from crossdeploy.workflows.accuracy import plan_check
 from support import model_road as road
 from support.models import make_model, node, photos, write_model
 
@@ -66,7 +66,7 @@ def gated(file, backend, settings, precision="int8"):
     data = file.with_name("data") if file.with_name("data").exists() else photos(file.with_name("data"), 10)
     plan = road.plan(file, target, backend=backend, precision=precision, calibration=data)
     job = plan.job
-    road.run(plan_gate(plan, job.board, None, job.request, job.store))
+    road.run(plan_check(plan, job.board, None, job.request, job.store).step)
     return plan
 
 

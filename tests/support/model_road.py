@@ -1,6 +1,8 @@
 """Takes a model down the road inside the test's own process, which spares a start of TVM for each step."""
 
+import contextlib
 from pathlib import Path
+from unittest import mock
 
 from crossdeploy.config.board import load_board
 from crossdeploy.config.documents import Catalog
@@ -8,11 +10,16 @@ from crossdeploy.config.model import load_model
 from crossdeploy.config.request import Request
 from crossdeploy.core import execution
 from crossdeploy.core.child import find_function
+from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import home
-from crossdeploy.model.agreement import compare_outputs, load_arrays, save_arrays
+from crossdeploy.model import agreement, reference_step
+from crossdeploy.model.arrays import load_arrays, save_arrays
+from crossdeploy.model.criteria import NO_REFERENCE
 from crossdeploy.model.road import plan_model
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
+from crossdeploy.workflows import verdict
+from crossdeploy.workflows.accuracy import compare_outputs
 
 
 def plan(file: Path, target="host", **request):
@@ -23,15 +30,20 @@ def plan(file: Path, target="host", **request):
 
 
 def run(*steps):
-    original = execution.call_in_child
-    execution.call_in_child = lambda name, /, *arguments, **keywords: find_function(name)(
-        *arguments, **keywords
-    )
-    try:
+    with _in_this_process():
         for step in steps:
             execution.execute_with_needs(step)
-    finally:
-        execution.call_in_child = original
+
+
+@contextlib.contextmanager
+def _in_this_process():
+    def call(name, /, *arguments, **keywords):
+        return find_function(name)(*arguments, **keywords)
+
+    with contextlib.ExitStack() as patches:
+        for module in (execution, agreement, reference_step, verdict):
+            patches.enter_context(mock.patch.object(module, "call_in_child", call))
+        yield
 
 
 def check(file: Path, **request):
@@ -51,18 +63,20 @@ def compiled(planned):
 
 def assert_agrees(file: Path):
     """Return the compiled model's answer for the sample, which must be the original's."""
-    from crossdeploy.model.agreement import compare_arrays
-
     planned = check(file)
     run(planned.reference.step)
+    assert not (planned.reference.path / NO_REFERENCE).exists(), read_json(
+        planned.reference.path / NO_REFERENCE
+    )
     found = compiled(planned)[0](load_arrays(planned.sample.path))
     for position, pair in enumerate(zip(load_arrays(planned.reference.path), found, strict=True)):
-        agreement = compare_arrays(str(position), *pair)
-        assert agreement.passed, agreement.summary
+        result = agreement.compare_arrays(str(position), *pair)
+        assert result.passed, result.summary
     return found
 
 
 def verdict_on(planned, outputs):
     """Return what `verify` would say of these outputs."""
     run(planned.objects.step, planned.reference.step)
-    return compare_outputs(planned, save_arrays(planned.job.folder / "outputs", outputs)[0].parent)
+    with _in_this_process():
+        return compare_outputs(planned, save_arrays(planned.job.folder / "outputs", outputs)[0].parent)

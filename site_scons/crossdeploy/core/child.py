@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import pickle
+import signal
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -12,9 +15,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from crossdeploy.core import process, terminal
+from crossdeploy.core import interrupts, process, terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import PACKAGE
+
+_SECONDS_TO_STOP = 0.4
 
 
 def find_function(name: str) -> Callable[..., Any]:
@@ -28,15 +33,14 @@ def call_in_child(function: str, /, *arguments: object, **keywords: object) -> A
     env = {name: value for name, value in os.environ.items() if not name.startswith("TVM_")}
     env["PYTHONHASHSEED"] = "0"
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PACKAGE.parent), env.get("PYTHONPATH")]))
-    with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="crossdeploy-", ignore_cleanup_errors=True) as scratch:
+        env["TMPDIR"] = scratch  # a child that is killed cannot clear up
         call, result, log = (Path(scratch, name) for name in ("call", "result", "log"))
         call.write_bytes(pickle.dumps((function, arguments, keywords, terminal.verbose)))
         log.touch()
-        with process.start([sys.executable, "-P", "-m", __name__, scratch], env=env) as child:
-            try:
-                status = child.wait()
-            finally:
-                child.kill()
+        status = _run([sys.executable, "-P", "-m", __name__, scratch], env)
+        if interrupts.interrupted():
+            raise UserError("interrupted", "run the command again")
         if not result.exists():
             raise UserError(
                 f"{function.partition(':')[2]} {process.ending(status)}\n"
@@ -48,6 +52,26 @@ def call_in_child(function: str, /, *arguments: object, **keywords: object) -> A
     if succeeded:
         return value
     raise value
+
+
+def _run(argv: list[str], env: dict[str, str]) -> int:
+    """Python notices Ctrl-C only between calls, and one call into LLVM can take minutes."""
+    ended, alive = os.pipe()
+    with open(ended, "rb"):
+        with open(alive, "wb"):
+            child = process.start(argv, env=env, pass_fds=[alive])
+        with child:
+            try:
+                if interrupts.wait_for(ended):
+                    return child.wait()
+                # A terminal signals the child too, but `kill` signals this process alone.
+                for _ in range(2):
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        return child.wait(_SECONDS_TO_STOP)
+                    child.send_signal(signal.SIGINT)
+                return -signal.SIGKILL
+            finally:
+                child.kill()
 
 
 def _serve(scratch: Path) -> None:

@@ -48,9 +48,15 @@ def prepare(
         )
     facts = census_of_original(model)
     model = simplify(model, shown(signature.file), custom)
-    write_json(out / "facts.json", facts | census_of_prepared(model))
+    write_json(out / "facts.json", facts | census_of_prepared(model) | {"elements": _elements(model)})
     (out / "model.onnx").write_bytes(model.SerializeToString(deterministic=True))
     return also_read
+
+
+def _elements(model: onnx.ModelProto) -> int:
+    """Count the values that one run computes."""
+    tensors = (item.type.tensor_type for item in (*model.graph.value_info, *model.graph.output))
+    return sum(math.prod(dim.dim_value for dim in tensor.shape.dim) for tensor in tensors)
 
 
 def _describe(item: onnx.ValueInfoProto, position: int, given: Input) -> dict[str, Any]:
@@ -77,7 +83,9 @@ def _sample(description: Mapping[str, Any], given: Input) -> np.ndarray:
         patches = Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8))
         return from_photo(patches.resize((384, 384), Image.Resampling.BICUBIC), description)
     shape, dtype = description["shape"], np.dtype(description["dtype"])
-    low, high = given.range or (0, 1)
+    # Eight bits hold pixels or quantised values. Wider integers may be indices, which 0 and 1 suit.
+    whole_type = dtype.kind in "iu" and dtype.itemsize == 1
+    low, high = given.range or ((np.iinfo(dtype).min, np.iinfo(dtype).max) if whole_type else (0, 1))
     if dtype.kind == "f":
         return np.asarray(random.random(shape) * (high - low) + low, dtype)
     try:

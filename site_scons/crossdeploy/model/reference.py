@@ -12,11 +12,12 @@ import onnxruntime
 from crossdeploy.config.model import Signature
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
-from crossdeploy.model.agreement import load_arrays, save_arrays
+from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.graph.reading import read_model
 from crossdeploy.model.graph.runtime import open_session, reason
 from crossdeploy.model.graph.signature import apply_signature
 from crossdeploy.model.graph.simplify import upgrade
+from crossdeploy.model.jitter import add_jitter
 
 _OLDEST_RUNNABLE_OPSET = 7
 # The positions of each integer product's input zero point, weights, and weights' zero point.
@@ -27,7 +28,10 @@ _INTEGER_PRODUCTS = {
 
 
 class Original:
-    def __init__(self, file: Path, side_files: Mapping[str, Path], signature: Signature) -> None:
+    def __init__(
+        self, file: Path, side_files: Mapping[str, Path], signature: Signature, jitter: bool = False
+    ) -> None:
+        """With `jitter`, each run rounds a little differently."""
         model, self.also_read = read_model(file, side_files)
         apply_signature(model, signature)
         del model.graph.value_info[:]
@@ -35,9 +39,10 @@ class Original:
         _unsign_weights(model.graph)
         self.place = shown(signature.file)
         try:
-            self.session: onnxruntime.InferenceSession = open_session(
-                upgrade(model, _OLDEST_RUNNABLE_OPSET, self.place)
-            )
+            model = upgrade(model, _OLDEST_RUNNABLE_OPSET, self.place)
+            if jitter:
+                add_jitter(model)
+            self.session: onnxruntime.InferenceSession = open_session(model)
         except UserError:
             raise
         except Exception as error:
@@ -51,9 +56,9 @@ class Original:
         try:
             return self.session.run(None, dict(zip(names, inputs, strict=True)))
         except Exception as error:
-            fix = "give each input a valid 'shape', and a 'range' or 'sample' that the model accepts"
+            fix = "in the model file, give each input a 'sample:' or a 'range:' that the model accepts"
             raise UserError(
-                f"ONNX Runtime cannot run the original model: {reason(error)}", fix, self.place
+                f"ONNX Runtime cannot run the original model on the sample: {reason(error)}", fix, self.place
             ) from None
 
 

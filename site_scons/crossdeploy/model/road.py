@@ -12,8 +12,8 @@ from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import Model
 from crossdeploy.config.request import Request
 from crossdeploy.core.errors import UserError
-from crossdeploy.core.locations import SHIPPED
-from crossdeploy.core.steps import Built, Step, variant_name
+from crossdeploy.core.locations import SHIPPED, installed_version
+from crossdeploy.core.steps import CHILD_WHEELS, Built, Step, variant_name
 from crossdeploy.model.backends import Job, find_backend
 from crossdeploy.model.precision.plan import Reduced, plan_precision
 from crossdeploy.model.sources.plan import OriginalPlan, fetch, plan_original, plan_own_answer
@@ -30,6 +30,7 @@ class ModelPlan:
     precision: str
     extras: Built  # a folder, whose content goes into the bundle's models/
     reference: Built  # a folder: the original model's outputs for the sample; never shipped
+    reference_name: str
     prepared: Built  # the float ONNX file that precisions and back ends start from
     checked: Step  # once it has run, the user's mistakes and unsupported operators are known
     origin: dict[str, Any]
@@ -111,9 +112,8 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         verb="reference",
         subject=model.name,
         folder=folder / "reference",
-        function="crossdeploy.model.reference:run_reference",
-        arguments={**reading, "sample": sample},
-        in_child=True,
+        function="crossdeploy.model.reference_step:ask_onnx_runtime",
+        arguments={**reading, "sample": sample, "versions": list(map(installed_version, CHILD_WHEELS))},
         after=(checked,),
     )
     return ModelPlan(
@@ -122,6 +122,7 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         precision=precision,
         extras=prepare / "extras",
         reference=reference / "",
+        reference_name=original.origin["framework"] if own_answer else "ONNX Runtime",
         prepared=job.prepared,
         checked=checked if reduced.graph is job.prepared else reduced.graph.step,
         origin=original.origin,

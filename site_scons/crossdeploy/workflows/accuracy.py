@@ -1,46 +1,77 @@
-"""The gate that a model below fp32 must pass before its bundle is published."""
+"""Plans the check that every model must pass before its bundle is published. Below fp32 it is the gate."""
 
 from __future__ import annotations
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from crossdeploy.config.board import Board
 from crossdeploy.config.request import Request
-from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
-from crossdeploy.core.files import read_json, write_json
+from crossdeploy.core.execution import with_paths
+from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Step, variant_name
-from crossdeploy.model.precision.scores import Scores
+from crossdeploy.model.criteria import Agreement, Criteria
 from crossdeploy.model.road import ModelPlan
 from crossdeploy.provision.store import Store
 
-# CPU features with which fp16 is computed, and not just stored.
-_HALF_ARITHMETIC = {"fullfp16"}
-_WORST_SHOWN = 3
 
-
-def plan_gate(
+def plan_check(
     plan: ModelPlan, board: Board, staged_bundle: Built, request: Request, store: Store
-) -> Step | None:
-    """Return the step that fails unless the compiled model is within its limits. It leaves gate.json."""
-    if plan.precision == "fp32":
+) -> Built | None:
+    """Plan the step that fails unless the compiled model is right. It leaves lines for the summary."""
+    model, reduced = plan.model, plan.reduced
+    if plan.precision == "fp32" and not request.check:
         return None
-    measured = plan_measurement(plan, board, staged_bundle, store)
-    return Step(
-        verb="gate",
-        subject=f"{plan.model.name} at {plan.precision} for {board.name}",
-        folder=measured.step.folder.with_name(f"gate-{plan.model.name}"),
-        function="crossdeploy.workflows.accuracy:judge",
+    measured = [plan_measurement(plan, board, staged_bundle, store)]
+    if plan.precision == "fp32" and reduced.held_out:
+        measured.insert(0, _plan_on_sample(plan, board, staged_bundle, store))
+    ranking = {
+        "prepared": plan.prepared,
+        "graph": reduced.graph,
+        "ranges": reduced.ranges,
+        "per_channel": model.calibration.per_channel,
+        "inputs": plan.job.inputs,
+        "held_out": reduced.held_out,
+        "sample": plan.sample,
+    }
+    step = Step(
+        verb="check" if plan.precision == "fp32" else "gate",
+        subject=f"{model.name} at {plan.precision} for {board.name}",
+        folder=measured[0].step.folder.with_name(f"{measured[0].step.folder.name}-judged"),
+        function="crossdeploy.workflows.verdict:judge",
         arguments={
             "measured": measured,
             "description": plan.objects / "description.json",
-            "place": shown(plan.model.file),
+            "ranking": ranking if reduced.graph is not plan.prepared else None,
+            "has_fp32": not plan.npu,
+            "place": shown(model.file),
         },
         cacheable=False,
         after=(_plan_placement(plan),) if plan.npu else (),
     )
+    return step / "summary.json"
+
+
+def check_summary(name: str, check: Built | None) -> list[str]:
+    return read_json(check.path) if check else [f"unchecked: {name}: check=0 was given"]
+
+
+def criteria_of(plan: ModelPlan) -> Criteria:
+    fields: Any = with_paths(_criteria(plan))
+    return Criteria(**fields)
+
+
+def compare_outputs(plan: ModelPlan, actual: Path) -> Agreement:
+    """Judge a folder of outputs for the bundle's sample, once the plan's reference is built."""
+    from crossdeploy.model.agreement import judge_outputs
+
+    criteria = criteria_of(plan)
+    if problem := criteria.no_reference():
+        raise UserError(problem.cause, problem.fix, shown(plan.model.file))
+    return judge_outputs(criteria, actual)
 
 
 def _plan_placement(plan: ModelPlan) -> Step:
@@ -61,101 +92,134 @@ def _plan_placement(plan: ModelPlan) -> Step:
 
 
 def plan_measurement(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -> Built:
-    """Plan the JSON file of the compiled model's scores. No limit makes these steps fail."""
-    model, reduced = plan.model, plan.reduced
-    trial = {
-        "name": model.name,
+    """Plan measured.json, on held-out data if there is any. No limit makes these steps fail."""
+    if plan.npu:
+        return _plan_simulated(plan, plan.npu.simulator)
+    if plan.reduced.held_out:
+        return _plan_on_data(plan, board, staged_bundle, store)
+    return _plan_on_sample(plan, board, staged_bundle, store)
+
+
+def _plan_on_sample(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -> Built:
+    return _measure(
+        plan,
+        f"built for {board.name}",
+        staged_bundle.step.folder.with_name(f"sample-{plan.model.name}"),
+        "crossdeploy.workflows.sample_check:check_bundle",
+        criteria=_criteria(plan),
+        staged=_staged(plan, board, staged_bundle, store),
+        stand_in=_stand_in(plan) if plan.backend in ("cpu", "opencl", "vulkan") else None,
+    )
+
+
+def _plan_on_data(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -> Built:
+    reduced, folder = plan.reduced, staged_bundle.step.folder.with_name(f"measure-{plan.model.name}")
+    on_board = {
+        "trial": _trial(plan),
+        "staged": _staged(plan, board, staged_bundle, store),
+        "description": plan.objects / "description.json",
+    }
+    if board.cpu.name == "native" and plan.backend == "cpu":
+        function = "crossdeploy.workflows.accuracy_runs:measure_bundle"
+        return _measure(plan, "on its data", folder, function, **on_board, stand_in=_stand_in(plan))
+    here = _measure(
+        plan,
+        "built for this machine",
+        plan.job.folder
+        / f"measure-{plan.precision}-{variant_name(reduced.held_out, reduced.graph.step.folder.name)}",
+        "crossdeploy.workflows.accuracy_runs:measure_here",
+        trial=_trial(plan),
+        **_stand_in(plan),
+    )
+    if plan.precision == "fp32":
+        return here  # the sample shows the board's own code, by stricter rules
+    function = "crossdeploy.workflows.accuracy_runs:spot_check"
+    return _measure(
+        plan, f"built for {board.name}", folder, function, **on_board, measured_here=here.step / ""
+    )
+
+
+def _plan_simulated(plan: ModelPlan, simulator: str) -> Built:
+    compiled = plan.objects.step
+    where = (f"in {simulator}", compiled.folder.with_name(f"{compiled.folder.name}-measured"))
+    if not plan.reduced.held_out:
+        return _measure(
+            plan,
+            *where,
+            "crossdeploy.workflows.sample_check:check_simulated",
+            criteria=_criteria(plan) | {"simulated": None},
+            answers=compiled / "simulated/sample",
+            simulator=simulator,
+        )
+    return _measure(
+        plan,
+        *where,
+        "crossdeploy.workflows.accuracy_runs:measure_simulated",
+        trial=_trial(plan),
+        answers=compiled / "simulated",
+        description=plan.objects / "description.json",
+        simulator=simulator,
+    )
+
+
+def _measure(plan: ModelPlan, where: str, folder: Path, function: str, **arguments: object) -> Built:
+    step = Step(
+        verb="measure",
+        subject=f"{plan.model.name} at {plan.precision}, {where}",
+        folder=folder,
+        function=function,
+        arguments=arguments,
+        in_child=True,
+        after=(plan.checked,),
+    )
+    return step / "measured.json"
+
+
+def _original(plan: ModelPlan) -> dict[str, Any]:
+    return {
         "precision": plan.precision,
-        "limits": model.accuracy.limits,
-        "labels": model.accuracy.labels if reduced.held_out else None,
-        "held_out": reduced.held_out,
-        "sample": plan.sample,
-        "simulated": reduced.simulated,
-        "prepared": plan.prepared,
-        "graph": reduced.graph,
-        "ranges": reduced.ranges,
-        "per_channel": model.calibration.per_channel,
-        "inputs": plan.job.inputs,
+        "limits": plan.model.accuracy.limits,
+        "facts": plan.facts,
         "original": plan.original.onnx,
         "side_files": plan.original.side_files,
-        "signature": model.signature,
+        "signature": plan.model.signature,
     }
-    if plan.npu:
-        compiled = plan.objects.step
-        simulated = Step(
-            verb="measure",
-            subject=f"{model.name} at {plan.precision}, in {plan.npu.simulator}",
-            folder=compiled.folder.with_name(f"{compiled.folder.name}-measured"),
-            function="crossdeploy.workflows.accuracy_runs:measure_simulated",
-            arguments={
-                "trial": trial,
-                "answers": compiled / "simulated",
-                "description": plan.objects / "description.json",
-                "simulator": plan.npu.simulator,
-            },
-            in_child=True,
-        )
-        return simulated / "measured.json"
-    stand_in = None
-    if board.cpu.name != "native" or plan.backend != "cpu":
-        stand_in = Step(
-            verb="measure",
-            subject=f"{model.name} at {plan.precision}, built for this machine",
-            folder=plan.job.folder
-            / f"measure-{plan.precision}-{variant_name(reduced.held_out, reduced.graph.step.folder.name)}",
-            function="crossdeploy.workflows.accuracy_runs:measure_here",
-            arguments={"trial": trial, "converters": model.converters, "passes": model.passes},
-            in_child=True,
-            after=(plan.checked,),
-        )
-    on_board = Step(
-        verb="measure",
-        subject=f"{model.name} at {plan.precision}, built for {board.name}",
-        folder=staged_bundle.step.folder.with_name(f"measure-{model.name}"),
-        function="crossdeploy.workflows.accuracy_runs:measure_bundle",
-        arguments={
-            "trial": trial,
-            "bundle": staged_bundle,
-            "description": plan.objects / "description.json",
-            # A build never reaches out to a real board: `verify` does.
-            "board": dataclasses.replace(board, device=""),
-            "store": store,
-            "stand_in": stand_in and stand_in / "",
-        },
-        in_child=True,
-        cacheable=False,  # what can run differs between machines
-    )
-    return on_board / "measured.json"
 
 
-def judge(out: Path, *, measured: Path, description: Path, place: str) -> None:
-    found, described = read_json(measured), read_json(description)
-    name, precision, cpu = described["name"], described["precision"], described.get("cpu")
-    text = f"{Scores(**found['scores']).summary()}; {found['how']}"
-    if found["missed"]:
-        worst = found["losses"][:_WORST_SHOWN]
-        lines = [f"{name} at {precision} fails the accuracy gate: {'; '.join(found['missed'])}", text]
-        if worst:
-            lines.append(
-                "worst layers (1 - cosine): " + ", ".join(f"'{n}' ({loss:.2g})" for n, loss in worst)
-            )
-        raise UserError(
-            "\n    ".join(lines), _advice(precision, [n for n, _ in worst], "wide_layers" in described), place
-        )
-    terminal.announce("passed", f"{name} at {precision}: {text}")
-    if precision == "fp16" and described["backend"] == "cpu" and _HALF_ARITHMETIC.isdisjoint(cpu["features"]):
-        gain = "the weights take half the space, and it computes in fp32, at about the same speed"
-        terminal.announce("note", f"{cpu['name']} has no fp16 arithmetic that we use: {gain}")
-    write_json(out / "gate.json", {"format": 1, "summary": text})
+def _criteria(plan: ModelPlan) -> dict[str, Any]:
+    """Return the fields of `Criteria`."""
+    return _original(plan) | {
+        "description": plan.objects / "description.json",
+        "sample": plan.sample,
+        "expected": plan.reference,
+        "reference": plan.reference_name,
+        # On an NPU, what the vendor's simulator answered tells a hard sample from a faulty board.
+        "simulated": plan.objects.step / "simulated/sample" if plan.npu else plan.reduced.simulated,
+    }
 
 
-def _advice(precision: str, worst: list[str], npu: bool) -> str:
-    tries = ["precision=mixed, which finds the layers to keep in float"] if precision == "int8" else []
-    tries += [f'keep_float: ["{worst[0]}"]'] if worst else []
-    if precision != "fp16":
-        tries += ["more calibration samples, or another 'calibration.method'", "precision=fp16"]
-    elif npu:
-        tries += ["backend=cpu, which has fp32"]
-    return "try one of these:\n" + "\n".join(
-        [*tries, "lower limits under 'accuracy', if this loss is acceptable"]
-    )
+def _trial(plan: ModelPlan) -> dict[str, Any]:
+    """Return the fields of `Trial`."""
+    return _original(plan) | {
+        "name": plan.model.name,
+        "labels": plan.model.accuracy.labels,
+        "held_out": plan.reduced.held_out,
+        "inputs": plan.job.inputs,
+    }
+
+
+def _staged(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -> dict[str, Any]:
+    """Return the fields of `Staged`."""
+    parts = ("bin/model_run", "libexec/model_run", "lib", f"models/{plan.model.name}.so")
+    return {
+        "name": plan.model.name,
+        "board": dataclasses.replace(board, device=""),
+        "needs_driver": plan.backend in ("opencl", "vulkan"),
+        "facts": plan.facts,
+        "parts": {part: staged_bundle / part for part in parts},
+        "store": store,
+    }
+
+
+def _stand_in(plan: ModelPlan) -> dict[str, Any]:
+    return {"graph": plan.reduced.graph, "converters": plan.model.converters, "passes": plan.model.passes}

@@ -1,40 +1,35 @@
-"""The steps that run a compiled model on held-out samples, beside its float original."""
+"""The steps that run a compiled model on held-out samples, beside its float original.
+
+Each leaves measured.json, as those in sample_check.py do.
+"""
 
 from __future__ import annotations
 
 import itertools
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 
-from crossdeploy.config.board import Board
 from crossdeploy.config.model import Function, Limits, Signature
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import Unavailable
 from crossdeploy.core.files import read_json, write_json
-from crossdeploy.device.connect import open_device
-from crossdeploy.device.runner import Run, run_model
-from crossdeploy.device.transport import ProgramFailed
-from crossdeploy.model.agreement import compare_loosely, load_arrays, save_arrays
+from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.likeness import Output
-from crossdeploy.model.precision import sensitivity
-from crossdeploy.model.precision.int8 import Quantized, reduced_layers
-from crossdeploy.model.precision.layers import weighted_layers
 from crossdeploy.model.precision.plan import SampleSet
-from crossdeploy.model.precision.samples import Sample, Samples
+from crossdeploy.model.precision.samples import Samples
 from crossdeploy.model.precision.scores import Labels, Scores, empty_scores
 from crossdeploy.model.reference import Original
-from crossdeploy.provision.store import Store
+from crossdeploy.workflows.board_code import BoardCode, Staged, reason, watched_after
 
 Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 _EMULATED_SAMPLES = 3
 _EMULATED_SECONDS = 10  # after which no further sample is started
+_NOISE_SAMPLES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,144 +38,115 @@ class Trial:
     precision: str
     limits: Limits
     labels: Path | None
-    held_out: SampleSet | None
-    sample: Path
-    simulated: Path | None
-    prepared: Path
-    graph: Path
-    ranges: Path | None
-    per_channel: bool
+    held_out: SampleSet
     inputs: Path
+    facts: Path
     original: Path
     side_files: Mapping[str, Path]
     signature: Signature
 
-    def samples(self) -> Iterable[Sample]:
-        if self.held_out:
-            return Samples(self.held_out, read_json(self.inputs))
-        return [Sample("the sample", load_arrays(self.sample))]
+    def samples(self) -> Samples:
+        return Samples(self.held_out, read_json(self.inputs))
 
-    def measure(self, run: Runner, outputs: Sequence[Output], out: Path) -> tuple[dict[str, Any], list[Path]]:
-        """Return measured.json's content, and files to watch. The first few results are kept in `out`."""
+    def measure(self, run: Runner, outputs: Sequence[Output], out: Path, code: str) -> list[Path]:
+        """Fill a step's folder, and return files to watch. The first few results are kept there too."""
         original, labels = Original(self.original, self.side_files, self.signature), Labels(self.labels)
         scores, samples = empty_scores(read_json(self.inputs), outputs), self.samples()
-        with terminal.Progress(
-            f"measure {self.name}", len(samples) if isinstance(samples, Samples) else 1
-        ) as progress:
+        with terminal.Progress(f"measure {self.name}", len(samples)) as progress:
             for index, sample in enumerate(samples):
                 expected, found = original.run(sample.inputs), run(sample.inputs)
                 scores.add(expected, found, labels.of(sample.name))
                 if index < _EMULATED_SAMPLES:
                     save_arrays(out / str(index), found)
                 progress.advance()
-        if self.held_out:
-            missed = scores.shortfalls(self.limits, self.precision)
-            how = f"on {scores.samples} held-out samples"
-        else:
-            simulated = load_arrays(self.simulated) if self.simulated else None
-            agreement = compare_loosely(outputs, expected, found, simulated, self.limits, self.precision)
-            missed = [] if agreement.passed else [agreement.summary]
-            how = "on the bundle's sample alone, as there is no data to measure accuracy on"
-        losses = self._losses() if missed else {}
-        return {
-            "scores": asdict(scores),
-            "how": how,
-            "missed": missed,
-            "losses": list(losses.items()),
-        }, original.also_read
+        summary, missed = scores.summary(), scores.shortfalls(self.limits, self.precision)
+        # A loss that our own quantising could explain is not the reference's, and the verdict need not wait.
+        if missed and (self.precision == "fp32" or read_json(self.facts)["quantised"]):
+            noise = self._noise(original, outputs)
+            missed = scores.shortfalls(self.limits, self.precision, noise=noise)
+            summary += f" (the reference with itself: {noise.summary()})"
+        how = f"on {scores.samples} held-out samples, {code}"
+        write_json(out / "measured.json", {"summary": summary, "how": how, "missed": missed})
+        return original.also_read
 
-    def _losses(self) -> dict[str, float]:
-        model = onnx.load(self.prepared)
-        layers = reduced_layers(onnx.load(self.graph), weighted_layers(model))
-        if not layers:
-            return {}
-        few = [sample.inputs for sample in itertools.islice(self.samples(), sensitivity.SAMPLES)]
-        if not self.ranges:
-            return sensitivity.fp16_losses(model, layers, few)
-        return sensitivity.int8_losses(
-            Quantized(model, read_json(self.ranges)["ranges"], self.per_channel), layers, few
-        )
+    def _noise(self, original: Original, outputs: Sequence[Output]) -> Scores:
+        jittered = Original(self.original, self.side_files, self.signature, jitter=True)
+        noise = Scores(outputs=outputs, takes_photos=False)
+        for sample in itertools.islice(self.samples(), _NOISE_SAMPLES):
+            noise.add(original.run(sample.inputs), jittered.run(sample.inputs))
+        return noise
 
 
 def measure_here(
-    out: Path, *, trial: Mapping[str, Any], converters: Mapping[str, Function], passes: Sequence[Function]
+    out: Path,
+    *,
+    trial: Mapping[str, Any],
+    graph: Path,
+    converters: Mapping[str, Function],
+    passes: Sequence[Function],
 ) -> list[Path]:
     from crossdeploy.model.backends.cpu.in_process import compile_here
 
     test = Trial(**trial)
-    run, outputs = compile_here(test.name, test.graph, converters, passes)
-    measured, also_read = test.measure(run, outputs, out)
-    write_json(out / "measured.json", measured)
-    return also_read
+    run, outputs = compile_here(test.name, graph, converters, passes)
+    return test.measure(run, outputs, out, "with a build for this machine")
 
 
 def measure_simulated(
     out: Path, *, trial: Mapping[str, Any], answers: Path, description: Path, simulator: str
 ) -> list[Path]:
     """Score what a vendor's simulator answered, sample by sample, while the model was compiled."""
-    test = Trial(**trial)
-    names = map(str, itertools.count()) if test.held_out else iter(["sample"])
-    outputs = read_json(description)["outputs"]
-    measured, also_read = test.measure(lambda inputs: load_arrays(answers / next(names)), outputs, out)
-    write_json(out / "measured.json", measured | {"how": f"{measured['how']}, in {simulator}"})
-    return also_read
+    names, outputs = map(str, itertools.count()), read_json(description)["outputs"]
+    return Trial(**trial).measure(
+        lambda _: load_arrays(answers / next(names)), outputs, out, f"in {simulator}"
+    )
 
 
 def measure_bundle(
     out: Path,
     *,
     trial: Mapping[str, Any],
-    bundle: Path,
+    staged: Mapping[str, Any],
     description: Path,
-    board: Board,
-    store: Store,
-    stand_in: Path | None,
+    stand_in: Mapping[str, Any],
 ) -> list[Path]:
-    test, outputs = Trial(**trial), read_json(description)["outputs"]
-    also_read: list[Path] = []
-    if stand_in:
-        measured = read_json(stand_in / "measured.json")
-        measured["how"] += ", with a build for this machine"
-        if not measured["missed"]:
-            _spot_check(test, measured, stand_in, bundle, board, store)
-    else:
-        measured, also_read = test.measure(_runner(test.name, bundle, board, store), outputs, out)
-    write_json(out / "measured.json", measured)
-    return also_read
-
-
-def _spot_check(
-    test: Trial, measured: dict[str, Any], stand_in: Path, bundle: Path, board: Board, store: Store
-) -> None:
-    """The board's own code, which is slow to emulate, must answer as the build that was measured does."""
-    scores = Scores(outputs=measured["scores"]["outputs"], takes_photos=False)
-    deadline = time.monotonic() + _EMULATED_SECONDS
+    """Run every sample through a bundle that is built for this machine."""
     try:
-        run = _runner(test.name, bundle, board, store)
-        for index, sample in enumerate(itertools.islice(test.samples(), _EMULATED_SAMPLES)):
-            scores.add(load_arrays(stand_in / str(index)), run(sample.inputs))
-            if time.monotonic() > deadline:
-                break
-    except (Unavailable, ProgramFailed) as error:
-        if isinstance(error, ProgramFailed) and "cannot open shared object file" not in error.cause:
-            raise
-        measured["how"] += f"; the board's own code was not run: {' '.join(error.cause.split())}"
-        return
-    measured["how"] += f", and {scores.samples} with the board's own code"
-    per_output = Limits(
-        min_cosine=test.limits.min_cosine, min_match=test.limits.min_match, outputs=test.limits.outputs
-    )
-    missed = scores.shortfalls(per_output, test.precision)
-    measured["missed"] = [f"between the board's code and this machine's, {text}" for text in missed]
+        code = BoardCode(Staged(**staged))
+        outputs = read_json(description)["outputs"]
+        return Trial(**trial).measure(code.run, outputs, out, f"with the board's own code on {code.where}")
+    except Unavailable:
+        return measure_here(out, trial=trial, **stand_in)
 
 
-def _runner(name: str, bundle: Path, board: Board, store: Store) -> Runner:
-    device = open_device("", board, store)
+def spot_check(
+    out: Path, *, trial: Mapping[str, Any], staged: Mapping[str, Any], description: Path, measured_here: Path
+) -> list[Path]:
+    """The board's own code, which is slow to emulate, must answer as the build that was measured does."""
+    test, measured = Trial(**trial), read_json(measured_here / "measured.json")
+    watched: list[Path] = []
+    if not measured["missed"]:
+        scores = Scores(outputs=read_json(description)["outputs"], takes_photos=False)
+        try:
+            _compare_few(test, BoardCode(Staged(**staged)), measured_here, scores)
+        except Unavailable as error:
+            measured["how"] += f"; the board's own code was not run: {reason(error)}"
+            watched = watched_after(error, test.signature.file)
+        else:
+            measured["how"] += f", and {scores.samples} with the board's own code"
+            limits = test.limits
+            per_output = Limits(
+                min_cosine=limits.min_cosine, min_match=limits.min_match, outputs=limits.outputs
+            )
+            missed = scores.shortfalls(per_output, test.precision)
+            measured["missed"] = [f"between the board's code and this machine's, {text}" for text in missed]
+    write_json(out / "measured.json", measured)
+    return watched
 
-    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
-            files, outputs = save_arrays(Path(scratch, "in"), inputs), Path(scratch)
-            run_model(device, str(bundle), Run(model=name, inputs=files, outputs=outputs))
-            return load_arrays(outputs)
 
-    return run
+def _compare_few(test: Trial, code: BoardCode, answers: Path, scores: Scores) -> None:
+    deadline = time.monotonic() + _EMULATED_SECONDS
+    for index, sample in enumerate(itertools.islice(test.samples(), _EMULATED_SAMPLES)):
+        scores.add(load_arrays(answers / str(index)), code.run(sample.inputs))
+        if time.monotonic() > deadline:
+            break

@@ -25,7 +25,7 @@ from crossdeploy.native.products import Product, Workshop
 from crossdeploy.native.runtime import SOURCES, Runtime, plan_launcher, plan_model_library, plan_runtime
 from crossdeploy.native.toolchains import BoardTools
 from crossdeploy.provision.store import Store
-from crossdeploy.workflows.accuracy import plan_gate
+from crossdeploy.workflows.accuracy import plan_check
 from crossdeploy.workflows.fallbacks import Fallback
 from crossdeploy.workflows.licenses import license_copies
 
@@ -54,6 +54,7 @@ class BundlePlan:
     packed_symbols: Step
     outputs: Mapping[Path, Built]  # each file that is published beside the folder, and what makes it
     checks: tuple[Step, ...]  # must pass before the bundle is published
+    model_checks: Mapping[str, Built | None]  # by the model's name: what its check found, if it has one
     model_only: str = ""  # how to supply what the board would need to run the models
 
     @property
@@ -150,7 +151,9 @@ class Assembly:
                 },
             )
 
-        gates = [plan_gate(plan, board, staged / BUNDLE, request, store) for plan in self.models]
+        checks = {
+            plan.model.name: plan_check(plan, board, staged / BUNDLE, request, store) for plan in self.models
+        }
         archive, symbols = (request.out_dir / f"{versioned}{end}" for end in (".tar.gz", ".debug.tar.gz"))
         packed_bundle, packed_symbols = packed(BUNDLE, name), packed(SYMBOLS, f"{name}.debug")
         return BundlePlan(
@@ -172,7 +175,11 @@ class Assembly:
             packed=packed_bundle,
             packed_symbols=packed_symbols,
             outputs={archive: packed_bundle / ARCHIVE, symbols: packed_symbols / ARCHIVE},
-            checks=(*(plan.checked for plan in self.models), *filter(None, gates)),
+            checks=(
+                *(plan.checked for plan in self.models),
+                *(each.step for each in checks.values() if each),
+            ),
+            model_checks=checks,
             model_only=str(parts.facts.get("model_only", "")),
         )
 

@@ -14,10 +14,8 @@ from crossdeploy.core.files import read_json
 from crossdeploy.core.steps import Built, Step
 from crossdeploy.device.connect import open_device
 from crossdeploy.device.runner import Run, run_model
-from crossdeploy.model.agreement import compare_outputs
-from crossdeploy.model.precision.scores import Scores
 from crossdeploy.provision.store import Store
-from crossdeploy.workflows.accuracy import plan_measurement
+from crossdeploy.workflows.accuracy import compare_outputs, plan_measurement
 from crossdeploy.workflows.deploy import trial_copy
 from crossdeploy.workflows.plan import BundlePlan
 
@@ -100,6 +98,9 @@ def _row(candidate: Candidate, request: Request, store: Store) -> tuple[tuple[st
         notes.append(f"No latency: {error.cause}")
     if candidate.measured:
         measured = read_json(candidate.measured.path)
-        gate, agreement = "FAILS" if measured["missed"] else "passes", Scores(**measured["scores"]).summary()
-        notes.append(f"Agreement: {measured['how']}")
+        if "unchecked" in measured:
+            notes.append(f"No agreement: {measured['unchecked']}")
+        else:
+            gate, agreement = "FAILS" if measured["missed"] else "passes", measured["summary"]
+            notes.append(f"Agreement: {measured['how']}")
     return (terminal.size_text(size), latency, gate, agreement), list(filter(None, notes))

@@ -12,6 +12,7 @@ from crossdeploy.core.digests import folder_digests, path_digest
 from crossdeploy.core.files import read_json_or_none, remove_leftovers, replacing
 from crossdeploy.core.locations import shown
 from crossdeploy.core.terminal import size_text
+from crossdeploy.workflows.accuracy import check_summary
 from crossdeploy.workflows.plan import BundlePlan
 
 BUNDLE_ALIAS = "crossdeploy-bundle"
@@ -56,6 +57,7 @@ def summary(plans: Sequence[BundlePlan]) -> str:
             lines.append(f"bundle: {shown(plan.folder)} ({size_text(unpacked)})")
         others = (path for path in plan.outputs if path not in (plan.archive, plan.debug_archive))
         lines += [f"        {shown(path)} ({size_text(path.stat().st_size)})" for path in others]
+        lines += [line for name, check in plan.model_checks.items() for line in check_summary(name, check)]
     fallbacks = {str(fallback): fallback.used for plan in plans for fallback in plan.fallbacks}
     notices = {model.model.name: model.model.notice for plan in plans for model in plan.models}
     lines += [

@@ -19,9 +19,10 @@ from crossdeploy.core.steps import Step
 from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_in_turn, sample_inputs
 from crossdeploy.device.transport import Transport
-from crossdeploy.model.agreement import Agreement, compare_outputs
+from crossdeploy.model.criteria import Agreement
 from crossdeploy.model.road import ModelPlan
 from crossdeploy.native.runtime import plan_model_library
+from crossdeploy.workflows.accuracy import compare_outputs
 from crossdeploy.workflows.deploy import trial_copy
 from crossdeploy.workflows.plan import BundlePlan
 

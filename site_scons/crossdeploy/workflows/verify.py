@@ -24,13 +24,12 @@ from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_model, run_program
 from crossdeploy.device.server import rpc_server
 from crossdeploy.device.transport import ProgramFailed, Transport
-from crossdeploy.model.agreement import Agreement, compare_outputs
-from crossdeploy.model.precision.scores import Scores
-from crossdeploy.model.road import ModelPlan
+from crossdeploy.model.criteria import Agreement
 from crossdeploy.provision.store import Store
-from crossdeploy.workflows.accuracy import plan_measurement
+from crossdeploy.workflows.accuracy import compare_outputs, criteria_of, plan_measurement
 from crossdeploy.workflows.deploy import trial_copy
 from crossdeploy.workflows.plan import BundlePlan
+from crossdeploy.workflows.verdict import advice
 
 FORMAT = 1
 Status = Literal["passed", "failed", "not run"]
@@ -61,6 +60,9 @@ def verify_bundle(plan: BundlePlan, request: Request, store: Store) -> Verdict:
 
 
 def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
+    for model in plan.models:
+        if problem := criteria_of(model).no_reference():
+            return Verdict(status="not run", reason=f"{model.model.name}: {problem.cause}", fix=problem.fix)
     npu = plan.models[0].npu if plan.models else None
     chosen = chosen_device(request.device, plan.board)
     if npu and (not chosen or chosen.kind == "qemu"):
@@ -93,7 +95,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
                 for model in plan.models:
                     outputs = Path(tempfile.mkdtemp(dir=scratch))
                     run_model(device, bundle, Run(model=model.model.name, outputs=outputs))
-                    agreements[model.model.name] = compare_outputs(_with_simulation(model), outputs)
+                    agreements[model.model.name] = compare_outputs(model, outputs)
                 if not plan.models:
                     _start_programs(device, bundle)
                 if isinstance(device, Transport):
@@ -111,17 +113,9 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
                 "not run", "; ".join(each.cause for each in errors), "\n".join(each.fix for each in errors)
             )
     if wrong := [f"{name}: {result.summary}" for name, result in agreements.items() if not result.passed]:
-        fix = "try precision=fp32 and backend=cpu; if that fails too, please report it"
-        return verdict("failed", "; ".join(wrong), fix)
+        model = next(model for model in plan.models if not agreements[model.model.name].passed)
+        return verdict("failed", "; ".join(wrong), advice(model.backend, model.precision))
     return verdict("passed")
-
-
-def _with_simulation(model: ModelPlan) -> ModelPlan:
-    """On an NPU, what the vendor's simulator answered tells a hard sample from a faulty board."""
-    if not model.npu:
-        return model
-    simulated = model.objects.step / "simulated/sample"
-    return dataclasses.replace(model, reduced=dataclasses.replace(model.reduced, simulated=simulated))
 
 
 def _simulated_verdict(plan: BundlePlan, simulator: str, store: Store) -> Verdict:
@@ -136,7 +130,7 @@ def _simulated_verdict(plan: BundlePlan, simulator: str, store: Store) -> Verdic
         agreements[name] = dataclasses.replace(
             compare_outputs(model, compiled / "simulated/sample"),
             passed=not measured["missed"],
-            summary=f"{Scores(**measured['scores']).summary()}; {measured['how']}",
+            summary=f"{measured['summary']}; {measured['how']}",
         )
         wrong += [f"{name}: {missed}" for missed in measured["missed"]]
         if not file_hashes(compiled / "shipped").items() <= packed.items():

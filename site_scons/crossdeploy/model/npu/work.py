@@ -21,7 +21,7 @@ import numpy as np
 import onnx
 
 from crossdeploy.core.files import read_json, write_json
-from crossdeploy.model.agreement import load_arrays, save_arrays
+from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.graph.census import graph_outputs
 from crossdeploy.model.npu.graph import portable
 from crossdeploy.model.npu.sdk import Sdk, TimeLimit

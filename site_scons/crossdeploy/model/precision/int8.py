@@ -15,7 +15,7 @@ from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 from onnxruntime.quantization.quant_utils import add_infer_metadata
 
 from crossdeploy.core.files import read_json
-from crossdeploy.model.agreement import load_arrays, save_arrays
+from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.precision.layers import Probe, pinned_layers, rebuilt, weighted_layers
 
 _PRODUCTS = ["Conv", "Gemm", "MatMul"]

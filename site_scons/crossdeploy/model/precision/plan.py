@@ -54,7 +54,9 @@ def spread(items: Sequence[Item], limit: int) -> list[Item]:
 
 def plan_precision(job: Job, sample: Built, checked: Step) -> Reduced:
     if job.precision == "fp32":
-        return Reduced(graph=job.prepared)
+        data = job.model.accuracy.data
+        held_out = sample_sets(job, calibrates=False)[1] if data and data.exists() else None
+        return Reduced(graph=job.prepared, held_out=held_out)
     model = job.model
     calibration, held_out = sample_sets(job, calibrates=job.precision != "fp16")
     variant = variant_name(str(job.request.calibration))[:6]

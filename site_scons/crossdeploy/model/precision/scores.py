@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from crossdeploy.config.model import Limits
 from crossdeploy.core.errors import Place, UserError, suggest
 from crossdeploy.core.locations import shown
-from crossdeploy.model.likeness import Output, least_allowed, likeness, measure_name
+from crossdeploy.model.likeness import Output, Tally, least_allowed, measure_name, stated_limit
 
 # Samples that the original is unsure of change class at the slightest noise, so by default only clear changes
 # count: to a class that it scored lower by this share of the way from its best score to its mean score.
 _NEAR_TIE = 0.2
 _MAX_CLEAR_CHANGES = 10.0  # percent
 _SAMPLES_FOR_A_SHARE = 20
+_NOISE_MARGIN = 2
 
 
 @dataclass(kw_only=True)
@@ -24,12 +25,14 @@ class Scores:
     outputs: Sequence[Output]
     takes_photos: bool
     samples: int = 0
-    totals: dict[str, float] = field(default_factory=dict)  # of each output's likeness
     same_class: float = 0
     clear_changes: float = 0
     labelled: int = 0
     right_before: float = 0
     right_after: float = 0
+
+    def __post_init__(self) -> None:
+        self.tallies = list(map(Tally, self.outputs))
 
     @property
     def classifies(self) -> bool:
@@ -40,8 +43,8 @@ class Scores:
 
     def add(self, expected: Sequence[Any], found: Sequence[Any], label: int | None = None) -> None:
         self.samples += 1
-        for output, a, b in zip(self.outputs, expected, found, strict=True):
-            self.totals[output["name"]] = self.totals.get(output["name"], 0) + likeness(output, a, b)
+        for tally, a, b in zip(self.tallies, expected, found, strict=True):
+            tally.add(a, b)
         if self.classifies:
             before, after = expected[0].argmax(1), found[0].argmax(1)
             self.same_class += float((before == after).mean())
@@ -53,12 +56,9 @@ class Scores:
                 self.right_before += float((before == label).mean())
                 self.right_after += float((after == label).mean())
 
-    def mean(self, output: Output) -> float:
-        return self.totals[output["name"]] / self.samples
-
     @property
     def loss(self) -> float:
-        return sum(1 - self.mean(output) for output in self.outputs)
+        return sum(1 - tally.worst().score for tally in self.tallies)
 
     @property
     def top1_agreement(self) -> float:
@@ -70,9 +70,11 @@ class Scores:
 
     def summary(self) -> str:
         named = len(self.outputs) > 1
-        parts = [
-            f"{measure_name(o)} {self.mean(o):.5f}" + f" for '{o['name']}'" * named for o in self.outputs
-        ]
+        parts = []
+        for tally in self.tallies:
+            whole, *others = (measure for measure in tally.measures() if measure.scored)
+            parts.append(whole.text if named else f"{measure_name(tally.output)} {whole.score:.5f}")
+            parts += [min(others, key=lambda measure: measure.score).text] if others else []
         if self.classifies:
             parts.append(f"top-1 agreement {self.top1_agreement:.1f}%")
         if self.labelled:
@@ -80,20 +82,21 @@ class Scores:
             parts.append(f"top-1 {after:.1f}% against {before:.1f}%")
         return ", ".join(parts)
 
-    def shortfalls(self, limits: Limits, precision: str, margin: float = 1) -> list[str]:
-        """Return the limits that are missed. A margin above 1 counts each output's loss as that much more."""
-        names = [output["name"] for output in self.outputs]
-        for name in limits.outputs:
-            if name not in names:
-                raise UserError(
-                    f"'accuracy.outputs' names '{name}', which is no output", suggest(name, names)
-                )
-        missed = [
-            f"{measure_name(output)} {self.mean(output):.5f} for '{output['name']}' is below {least:g}"
-            for output in self.outputs
-            if 1 - (1 - self.mean(output)) * margin
-            < (least := least_allowed(limits, precision, output)) - 1e-9
-        ]
+    def shortfalls(
+        self, limits: Limits, precision: str, margin: float = 1, noise: Scores | None = None
+    ) -> list[str]:
+        """Return the limits that are missed. A margin above 1 counts each output's loss as that much more.
+
+        `noise` is the reference's agreement with itself. Default limits ask no more than it can give.
+        """
+        refuse_unknown_outputs(limits, self.outputs)
+        missed = []
+        for position, tally in enumerate(self.tallies):
+            least, worst = least_allowed(limits, precision, tally.output), tally.worst()
+            if noise and stated_limit(limits, tally.output) is None:
+                least = min(least, 1 - _NOISE_MARGIN * (1 - noise.tallies[position].worst().score))
+            if 1 - (1 - worst.score) * margin < least - 1e-9:
+                missed.append(worst.shortfall(least))
         agreement, changed = limits.min_top1_agreement, 100 * self.clear_changes / self.samples
         if self.classifies and self.top1_agreement < (agreement or 0):
             missed.append(f"top-1 agreement {self.top1_agreement:.1f}% is below {agreement:g}%")
@@ -103,6 +106,13 @@ class Scores:
         if self.labelled and self.top1_drop > limits.max_top1_drop + 1e-9:
             missed.append(f"top-1 drops by {self.top1_drop:.1f} points, more than {limits.max_top1_drop:g}")
         return missed
+
+
+def refuse_unknown_outputs(limits: Limits, outputs: Sequence[Output]) -> None:
+    names = [output["name"] for output in outputs]
+    for name in limits.outputs:
+        if name not in names:
+            raise UserError(f"'accuracy.outputs' names '{name}', which is no output", suggest(name, names))
 
 
 def empty_scores(inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Output]) -> Scores:

@@ -24,12 +24,18 @@ def int8_losses(quantized: Quantized, layers: Collection[str], samples: Sequence
     losses = {}
     with terminal.Progress("weigh layers", len(layers)) as progress:
         for layer in layers:
-            probe, scores = Probe(quantized.only([layer])), empty_scores([], graph_outputs(quantized.model))
-            for inputs, outputs in zip(samples, expected, strict=True):
-                scores.add(outputs, probe(inputs))
-            losses[layer] = scores.loss
+            losses[layer] = int8_loss(quantized, [layer], samples, expected)
             progress.advance()
     return _worst_first(losses)
+
+
+def int8_loss(
+    quantized: Quantized, layers: Collection[str], samples: Sequence[Inputs], expected: Sequence[Inputs]
+) -> float:
+    probe, scores = Probe(quantized.only(layers)), empty_scores([], graph_outputs(quantized.model))
+    for inputs, outputs in zip(samples, expected, strict=True):
+        scores.add(outputs, probe(inputs))
+    return scores.loss
 
 
 def fp16_losses(

@@ -13,7 +13,9 @@ from tvm import relax
 from crossdeploy.compiler.codegen.llvm import this_machine_target
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.config.model import Function
+from crossdeploy.core.errors import UserError
 from crossdeploy.model.backends.cpu.compiler import build
+from crossdeploy.model.graph.runtime import reason
 
 
 def compile_here(
@@ -26,7 +28,11 @@ def compile_here(
     ]
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        result = main(*map(tvm.runtime.tensor, inputs))
+        try:
+            result = main(*map(tvm.runtime.tensor, inputs))
+        except Exception as error:
+            cause = f"{name}, built for this machine, fails on a sample: {reason(error)}"
+            raise UserError(cause, "if the sample is valid for the model, please report this") from None
         return [item.numpy() for item in ([result] if isinstance(result, tvm.runtime.Tensor) else result)]
 
     return run, outputs

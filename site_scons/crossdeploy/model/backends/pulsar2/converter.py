@@ -13,7 +13,7 @@ import numpy as np
 
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import write_json, write_text
-from crossdeploy.model.agreement import load_arrays, save_arrays
+from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.backends.pulsar2 import in_folder
 from crossdeploy.model.npu.sdk import Sdk
 from crossdeploy.model.npu.work import Work, working

@@ -1,0 +1,29 @@
+"""A model's inputs or outputs in a folder, as 0.npy, 1.npy and so on."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+def save_arrays(folder: Path, arrays: Sequence[np.ndarray]) -> list[Path]:
+    import numpy as np
+
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / f"{position}.npy" for position in range(len(arrays))]
+    for file, array in zip(files, arrays, strict=True):
+        np.save(file, array)
+    return files
+
+
+def load_arrays(folder: Path) -> list[np.ndarray]:
+    """Return the arrays up to the first that is missing."""
+    import numpy as np
+
+    files = (folder / f"{position}.npy" for position in itertools.count())
+    return [np.load(file) for file in itertools.takewhile(Path.exists, files)]

@@ -1,0 +1,42 @@
+"""What a compiled model's outputs are held to, and the result. Nothing heavy is imported here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossdeploy.config.model import Limits, Signature
+from crossdeploy.core.errors import Unavailable
+from crossdeploy.core.files import read_json_or_none
+
+# The reference's folder holds this in place of outputs, if it could give none.
+NO_REFERENCE = "problem.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criteria:
+    precision: str
+    limits: Limits
+    description: Path  # JSON, of the compiled model
+    facts: Path  # JSON, of the prepared graph
+    sample: Path  # a folder of inputs
+    expected: Path  # a folder: the reference's outputs for those
+    simulated: Path | None  # a folder: what the model should give at its precision
+    reference: str  # its name, for people
+    original: Path
+    side_files: Mapping[str, Path]
+    signature: Signature
+
+    def no_reference(self) -> Unavailable | None:
+        """Return why there is nothing to compare with."""
+        problem = read_json_or_none(self.expected / NO_REFERENCE)
+        return Unavailable(**problem) if problem else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Agreement:
+    passed: bool
+    summary: str
+    largest_error: float  # over the elements that are finite on both sides
+    cosine: float  # of the output that agrees least

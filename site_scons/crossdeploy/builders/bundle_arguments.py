@@ -16,7 +16,19 @@ from crossdeploy.builders.variables import Values
 from crossdeploy.config.bundle import BundleSpec
 from crossdeploy.core.errors import UserError, suggest
 
-KEYWORDS = ("name", "version", "files", "omit", "tests", "service", "formats", "sign")
+KEYWORDS = (
+    "name",
+    "version",
+    "files",
+    "omit",
+    "tests",
+    "service",
+    "formats",
+    "sign",
+    "update_from",
+    "description",
+    "maintainer",
+)
 
 
 def read_spec(env: Any, given: Mapping[str, Any], values: Values) -> BundleSpec:
@@ -27,6 +39,8 @@ def read_spec(env: Any, given: Mapping[str, Any], values: Values) -> BundleSpec:
     if not isinstance(tests, list | tuple):
         raise UserError("tests must be a list", 'write tests=[["bin/app", "--self-test"]]', caller())
     key = values.path("sign") or (given.get("sign") and _path(_entry(env, given["sign"])))
+    bases = [Path(name).expanduser().absolute() for name in values.items("update_from")]
+    bases = bases or [_path(_entry(env, base)) for base in flatten(given.get("update_from") or [])]
     return BundleSpec(
         name=_text(given, "name"),
         version=values["bundle_version"] or _text(given, "version"),
@@ -36,6 +50,9 @@ def read_spec(env: Any, given: Mapping[str, Any], values: Values) -> BundleSpec:
         service=_command(given["service"], "the service") if given.get("service") else (),
         formats=tuple(values.items("formats") or _names(given.get("formats")) or ["tar"]),
         sign=key or None,
+        update_from=tuple(Path(os.path.normpath(base)) for base in bases),
+        description=_text(given, "description").strip(),
+        maintainer=_text(given, "maintainer").strip(),
         place=caller(),
     )
 

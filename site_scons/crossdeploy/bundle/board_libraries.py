@@ -2,35 +2,52 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from crossdeploy.bundle.system import GLIBC_LIBRARIES
 from crossdeploy.config.board import Board
+from crossdeploy.core.steps import Pinned
 from crossdeploy.native.glibc import glibc_root
-from crossdeploy.native.sysroot import board_sysroot, resolve_inside
+from crossdeploy.native.sysroot import Sysroot, board_sysroot
+from crossdeploy.provision.roots import resolve_inside
 from crossdeploy.provision.store import Store
 
 # glibc opens these by itself, to look up users and host names.
 NAME_SERVICES = ("libnss_files.so.2", "libnss_dns.so.2")
 
 
-def board_libraries(store: Store, board: Board) -> dict[str, Path]:
-    """Return what lies in the board's library folders, by name: libraries, and folders of private ones."""
-    if board.libc.bundled:
-        return {}
-    found: dict[str, Path] = {}
-    if sysroot := board_sysroot(store, board):
-        for folder in map(Path, sysroot.library_folders):
-            original = resolve_inside(sysroot.original.path, str(folder.relative_to(sysroot.root)))
-            private = {entry.name: entry for entry in original.iterdir() if _holds_libraries(entry)}
-            found = private | _libraries_in(folder) | found
-    if board.arch.loader not in found:
-        # Only glibc itself: a board is not sure to have what else comes with a toolchain.
-        root = Path(glibc_root(store, board))
-        glibc = (*GLIBC_LIBRARIES, *NAME_SERVICES, board.arch.loader)
-        for place in ("lib64", "lib64/lp64d", "lib"):
-            found |= {name: path for name, path in _libraries_in(root / place).items() if name in glibc}
-    return found
+@dataclass(frozen=True)
+class BoardLibraries:
+    loader: str
+    sysroot: Sysroot | None = None
+    glibc: Pinned | Path | None = None  # a packaged one, where the sysroot has none
+
+    @classmethod
+    def fetch(cls, store: Store, board: Board) -> BoardLibraries:
+        loader = board.arch.loader
+        if board.libc.bundled:
+            return cls(loader)
+        sysroot = board_sysroot(store, board)
+        if sysroot and any(Path(folder, loader).is_file() for folder in sysroot.library_folders):
+            return cls(loader, sysroot)
+        return cls(loader, sysroot, glibc_root(store, board))
+
+    def by_name(self) -> dict[str, Path]:
+        """Return what lies in the board's library folders: libraries, and folders of private ones."""
+        found: dict[str, Path] = {}
+        if sysroot := self.sysroot:
+            for folder in map(Path, sysroot.library_folders):
+                original = resolve_inside(sysroot.original.path, str(folder.relative_to(sysroot.root)))
+                private = {entry.name: entry for entry in original.iterdir() if _holds_libraries(entry)}
+                found = private | _libraries_in(folder) | found
+        if self.glibc:
+            # Only glibc itself: a board is not sure to have what else comes with a toolchain.
+            parts = (*GLIBC_LIBRARIES, *NAME_SERVICES, self.loader)
+            for place in ("lib64", "lib64/lp64d", "lib"):
+                libraries = _libraries_in(Path(self.glibc, place))
+                found |= {name: path for name, path in libraries.items() if name in parts}
+        return found
 
 
 def _holds_libraries(entry: Path) -> bool:

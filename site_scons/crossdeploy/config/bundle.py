@@ -9,7 +9,7 @@ from pathlib import Path
 from crossdeploy.core.errors import UserError, raise_all, suggest
 
 OMISSIBLE = ("tvm_rpc", "model_run", "samples", "sdk")
-FORMATS = ("tar", "deb", "oci", "aar", "none")
+FORMATS = ("tar", "deb", "oci", "aar", "update", "none")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}")
 _VERSION = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+~-]{0,63}")
 
@@ -24,6 +24,9 @@ class BundleSpec:
     service: tuple[str, ...] = ()  # one such command
     formats: tuple[str, ...] = ("tar",)
     sign: Path | None = None  # a private key
+    update_from: tuple[Path, ...] = ()  # earlier releases, each of which gets an update file
+    description: str = ""  # this and the maintainer are for packages and images
+    maintainer: str = ""
     place: str = field(default="", compare=False)  # of the `Bundle` call, for messages
 
     def __post_init__(self) -> None:
@@ -34,6 +37,8 @@ class BundleSpec:
         if self.version and not _VERSION.fullmatch(self.version):
             fix = "use up to 64 letters, digits and . _ + ~ -, such as 1.4.0"
             errors.append((f"'{self.version}' cannot be a bundle's version", fix))
+        if not self.maintainer.isprintable():
+            errors.append(("a bundle's maintainer is one line", "write it as 'Team <team@example.com>'"))
         for part in sorted(self.omit - set(OMISSIBLE)):
             errors.append((f"'{part}' cannot be omitted", suggest(part, OMISSIBLE)))
         for name in self.formats:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from crossdeploy.bundle.board_libraries import board_libraries
+from crossdeploy.bundle.board_libraries import BoardLibraries
 from crossdeploy.config.board import Board
 from crossdeploy.core.errors import Unavailable
 from crossdeploy.device.emulated_root import emulated_root
@@ -28,7 +28,7 @@ class Qemu(Local):
         self.emulator = find_emulator(store, board.arch)
         cpu = emulated_cpu(self.emulator, board.cpu)
         self.name = f"QEMU as {board.cpu.name}" + (f" ({cpu.note})" if cpu.note else "")
-        self.root = emulated_root(store.home, board.arch, board_libraries(store, board))
+        self.root = emulated_root(store.home, board.arch, BoardLibraries.fetch(store, board).by_name())
         self._board = board
         # conda-forge's QEMU follows an exec by starting itself again, with its variables but not its flags.
         self._follows_exec = "execve" in self.emulator.name
@@ -56,4 +56,4 @@ def fetch_emulation(store: Store, board: Board) -> None:
     """Download what device=qemu needs for a board, and run none of it."""
     if board.libc.kind != "bionic":
         find_emulator(store, board.arch)
-        board_libraries(store, board)
+        BoardLibraries.fetch(store, board)

@@ -189,4 +189,6 @@ def _words(words: Iterable[str]) -> str:
 
 
 def _read_sums(lines: Iterable[str]) -> dict[str, str]:
-    return {path: digest for digest, _, path in (line.partition("  ./") for line in lines)}
+    # GNU's tools double the backslashes in a name, and then start the line with one.
+    plain = (line[1:].replace("\\\\", "\\") if line.startswith("\\") else line for line in lines)
+    return {path: digest for digest, _, path in (line.partition("  ./") for line in plain)}

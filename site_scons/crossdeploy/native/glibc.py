@@ -16,6 +16,11 @@ _SYSROOTS = {
     "riscv64": ("riscv64", ("2.39=h3342cb4_6",)),
     "x86_64": ("64", ("2.28=h4ee821c_9", "2.34=h087de78_3", "2.39=he3f20f0_6")),
 }
+_LICENSES = ("../../licenses/sysroot_*/*", "usr/share/doc/libc6/copyright", "usr/share/licenses/glibc/*")
+
+
+def glibc_license_texts(root: Path) -> list[Path]:
+    return [file for pattern in _LICENSES for file in sorted(root.glob(pattern))]
 
 
 def glibc_source(board: Board) -> tuple[Source, str] | None:

@@ -8,10 +8,9 @@ from pathlib import Path
 from crossdeploy.config.board import Board
 from crossdeploy.core.locations import SHIPPED, distribution
 from crossdeploy.model.road import ModelPlan
+from crossdeploy.native.glibc import glibc_license_texts
 from crossdeploy.native.runtime import wheel_folder
 from crossdeploy.native.toolchains import BoardTools
-
-_GLIBC_TEXTS = ("../../licenses/sysroot_*/*", "usr/share/doc/libc6/copyright", "usr/share/licenses/glibc/*")
 
 
 def license_copies(board: Board, tools: BoardTools, models: Sequence[ModelPlan]) -> list[tuple[object, str]]:
@@ -24,9 +23,7 @@ def license_copies(board: Board, tools: BoardTools, models: Sequence[ModelPlan])
     for compiler in filter(None, (tools.runtime, tools.static)):
         texts |= {f"toolchain/{name}": file for name, file in compiler.license_files.items()}
     if board.libc.bundled and tools.sysroot:
-        found = [
-            file for pattern in _GLIBC_TEXTS for file in sorted(Path(tools.sysroot.original).glob(pattern))
-        ]
+        found = glibc_license_texts(Path(tools.sysroot.original))
         texts |= {f"glibc/{file.name}": file for file in found}
     for plan in models:
         texts |= {f"models/{plan.model.name}/{file.name}": file for file in plan.licenses}

@@ -15,12 +15,15 @@ import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from crossdeploy.bundle.archive import can_run
 from crossdeploy.bundle.manifest import MANIFEST, SUMS
 from crossdeploy.bundle.sbom import SBOM
+from crossdeploy.bundle.signing import SUFFIX as SIGNATURE
 from crossdeploy.core import process, terminal
-from crossdeploy.core.digests import file_digest
+from crossdeploy.core.digests import path_digest
 from crossdeploy.core.elf import MAGIC
 from crossdeploy.core.errors import UserError
+from crossdeploy.core.files import files_under
 from crossdeploy.core.locations import home
 from crossdeploy.workflows.publish import BUNDLE_ALIAS
 
@@ -45,6 +48,10 @@ _NOT_COPIED = (".git", "__pycache__", ".sconsign.dblite")
 
 def reproduce(project: Path, variables: Mapping[str, str], outputs: Collection[Path]) -> bool:
     """`outputs` are the project's own build and output folders, which are neither used nor copied."""
+    variables = dict(variables)
+    if bases := variables.get("update_from"):  # they may be in the output folder
+        paths = [bases] if os.path.isfile(bases) else bases.split(",")
+        variables["update_from"] = ",".join(os.path.abspath(os.path.expanduser(path)) for path in paths)
     words = [f"{name}={value}" for name, value in variables.items() if name not in ("launcher", "device")]
     cores = os.cpu_count() or 1
     disguises = {name: argv for name, argv in _DISGUISES.items() if _works([*argv, "true"])}
@@ -67,9 +74,25 @@ def reproduce(project: Path, variables: Mapping[str, str], outputs: Collection[P
         moved = _copy_project(project, second / "copy", outputs)
         prefix = [word for argv in disguises.values() for word in argv]
         _build(moved, second, [f"-j{cores + 1}", *words], _SECOND, 0o077, prefix)
-        names = sorted({path.name for root in (first, second) for path in root.glob("dist/*.tar.gz")})
-        bundles = [name for name in names if not name.endswith(".debug.tar.gz")]
-        return all([_report(first / "dist" / name, second / "dist" / name) for name in bundles])  # noqa: C419
+        names = sorted({name for root in (first, second) for name in _released(root / "dist")})
+        return all([_report(first / "dist", second / "dist", name) for name in names])  # noqa: C419
+
+
+def _bundles(dist: Path) -> list[str]:
+    return [manifest.parent.name for manifest in dist.glob(f"*/{MANIFEST}")]
+
+
+def _released(dist: Path) -> list[str]:
+    """Return the archives, and the folder of a bundle that has none. Some keys never sign alike twice."""
+    bundles = _bundles(dist)
+    files = [name for name in files_under(dist) if name.partition("/")[0] not in bundles]
+    archives = [name for name in files if not name.endswith((".debug.tar.gz", SIGNATURE))]
+    packed = {_bundle_of(dist, name) for name in archives}
+    return [*archives, *(name for name in bundles if name not in packed)]
+
+
+def _bundle_of(dist: Path, archive: str) -> str:
+    return max((name for name in _bundles(dist) if archive.startswith(name)), key=len, default="")
 
 
 def _works(argv: list[str]) -> bool:
@@ -115,31 +138,50 @@ def _build(
             break
 
 
-def _report(first: Path, second: Path) -> bool:
-    if not (difference := first_difference(first, second)):
-        if varying := _not_reproducible(_members(first)):
-            terminal.say(f"identical, apart from the files below and their hashes: {first.name}")
-            for name in varying:
+def _report(first: Path, second: Path, name: str) -> bool:
+    bundle = _bundle_of(first, name)
+    varying = _not_reproducible((first / bundle / MANIFEST).read_bytes()) if bundle else []
+    if not (difference := _difference(first, second, name, bundle, bool(varying))):
+        if varying:
+            terminal.say(f"identical, apart from the files below and their hashes: {name}")
+            for file in varying:
                 terminal.say(
-                    f"  not reproducible: {name}, which the vendor's compiler varies from run to run"
+                    f"  not reproducible: {file}, which the vendor's compiler varies from run to run"
                 )
         else:
-            terminal.say(f"identical: {first.name} (sha256 {file_digest(first)})")
+            digest = f" (sha256 {path_digest(first / name)})" if (first / name).is_file() else ""
+            terminal.say(f"identical: {name}{digest}")
         return True
     fix = "look there for a date, a path or an order that varies, such as __TIME__ or an absolute file name"
-    terminal.complain(str(UserError(f"the two builds differ: {difference}", fix, first.name)))
+    terminal.complain(str(UserError(f"the two builds differ: {difference}", fix, name)))
     return False
 
 
+def _difference(first: Path, second: Path, name: str, bundle: str, may_vary: bool) -> str:
+    """Formats other than tar are not opened: the folder that they were made from tells where they differ."""
+    one, two = first / name, second / name
+    is_plain = name == bundle or (name.endswith(".tar.gz") and ".update" not in name.removeprefix(bundle))
+    if is_plain or not (one.exists() and two.exists()):
+        return first_difference(one, two)
+    if path_digest(one) == path_digest(two):
+        return ""
+    if bundle and ((in_folder := first_difference(first / bundle, second / bundle)) or may_vary):
+        return in_folder
+    if name.endswith(".tar.gz"):
+        return first_difference(one, two)
+    return _where(one.read_bytes(), two.read_bytes())
+
+
 def first_difference(first: Path, second: Path) -> str:
-    """Return where two archives first differ, or nothing. Files that only list the others come last."""
+    """Return where two bundles, as folders or .tar.gz, first differ, or nothing."""
     if not (first.exists() and second.exists()):
         return "only one of them made this bundle"
-    if file_digest(first) == file_digest(second):
+    if path_digest(first) == path_digest(second):
         return ""
     one, two = _members(first), _members(second)
-    varying = _not_reproducible(one)
+    varying = _not_reproducible(one.get(MANIFEST, b"{}"))
     one, two = _without(varying, one), _without(varying, two)
+    # Files that only list the others come last.
     for name in sorted(one | two, key=lambda name: (name in (MANIFEST, SUMS, SBOM), name)):
         if name not in one or name not in two:
             return f"{name} is in only one"
@@ -150,8 +192,8 @@ def first_difference(first: Path, second: Path) -> str:
     return "the files are the same, but not their times, modes or compression"
 
 
-def _not_reproducible(files: Mapping[str, bytes]) -> list[str]:
-    models = json.loads(files.get(MANIFEST, b"{}")).get("models", ())
+def _not_reproducible(manifest: bytes) -> list[str]:
+    models = json.loads(manifest).get("models", ())
     return [f"models/{model['engine']['file']}" for model in models if model.get("reproducible") is False]
 
 
@@ -166,11 +208,15 @@ def _without(varying: Collection[str], files: dict[str, bytes]) -> dict[str, byt
 
 
 def _headers(archive: Path) -> list[tuple[object, ...]]:
+    if archive.is_dir():
+        return [(name, can_run(archive / name)) for name in files_under(archive)]
     with tarfile.open(archive) as opened:
         return [(m.name, m.mode, m.mtime, m.uid, m.gid, m.uname, m.gname) for m in opened]
 
 
 def _members(archive: Path) -> dict[str, bytes]:
+    if archive.is_dir():
+        return {name: (archive / name).read_bytes() for name in files_under(archive)}
     with tarfile.open(archive) as opened:
         files = ((member.name.partition("/")[2], opened.extractfile(member)) for member in opened)
         return {name: file.read() for name, file in files if file}

@@ -4,7 +4,7 @@
 
 A case counts if its inputs and outputs are plain numeric tensors and ONNX Runtime passes it. Each runs in a
 fork of one warm process. Results are appended to a file, so a run that is stopped carries on where it was.
-Our objects are linked with `cc`. Both roads are judged by the rule that `scons verify` applies.
+Both roads are judged by the rule that `scons verify` applies.
 
 Some cases take axes or sizes as inputs. Where our road asks for such an input's `value`, the case is run
 again with it, as a user would, and the stock importer is given the same constants as its second try.
@@ -19,16 +19,13 @@ import multiprocessing
 import os
 import random
 import re
-import signal
 import sys
-import tempfile
 import time
-import traceback
 import warnings
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "site_scons"))
+sys.path[:0] = [str(ROOT / "site_scons"), str(ROOT / "tests")]
 os.environ["TVM_NUM_THREADS"] = "1"
 
 import numpy as np  # noqa: E402
@@ -41,16 +38,12 @@ from tvm.relax.frontend.onnx import from_onnx  # noqa: E402
 from crossdeploy.compiler.codegen.llvm import llvm_target  # noqa: E402
 from crossdeploy.config.board import load_board  # noqa: E402
 from crossdeploy.config.documents import Catalog  # noqa: E402
-from crossdeploy.config.model import Input, Signature  # noqa: E402
-from crossdeploy.core import process  # noqa: E402
 from crossdeploy.core.errors import UserError  # noqa: E402
 from crossdeploy.model.agreement import compare_arrays  # noqa: E402
-from crossdeploy.model.backends.cpu.compiler import compile_model  # noqa: E402
 from crossdeploy.model.graph.runtime import open_session  # noqa: E402
-from crossdeploy.model.prepare import prepare  # noqa: E402
+from differential import pipeline  # noqa: E402
 
 CPU = load_board(Catalog(ROOT), "host").cpu
-CASE_SECONDS = 60
 
 
 def arrays(values):
@@ -100,42 +93,12 @@ def onnx_runtime(case):
         return {"outcome": "failed", "detail": str(error)[:200]}
 
 
-def ours(case, fixed):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        onnx.save(case.model, folder / "case.onnx")
-        inputs = {
-            name: Input(shape=value.shape, value=value.ravel().tolist() if name in fixed else None)
-            for name, value in case.inputs.items()
-        }
-        signature = Signature(inputs=inputs, file=Path("case.yaml"))
-        try:
-            prepare(
-                folder,
-                name="case",
-                original=folder / "case.onnx",
-                side_files={},
-                signature=signature,
-                custom=(),
-                labels=None,
-            )
-            files = {"model": folder / "model.onnx", "inputs": folder / "inputs.json"}
-            compile_model(
-                folder,
-                **files,
-                facts={"name": "case", "precision": "fp32"},
-                cpu=CPU,
-                converters={},
-                passes=(),
-                dump_ir="",
-            )
-        except UserError as error:
-            asked = re.findall(r"'(.*?)'", " ".join(re.findall(r"decides it \((.*?)\)", error.cause)))
-            if set(asked) - set(fixed):
-                return ours(case, sorted({*fixed, *asked}))
-            return {"outcome": "refused", "detail": error.cause, "fixed": fixed}
-        process.run(["cc", "-shared", "-o", folder / "case.so", *folder.glob("objects/*.o"), "-lm"])
-        return case.run(tvm.runtime.load_module(str(folder / "case.so")), fixed) | {"fixed": fixed}
+def ours(case):
+    try:
+        outputs, fixed = pipeline.run(case.model, {name: np.asarray(x) for name, x in case.inputs.items()})
+    except UserError as error:
+        return {"outcome": "refused", "detail": error.cause, "fixed": []}
+    return case.judge(outputs) | {"fixed": fixed}
 
 
 def stock(case, fixed):
@@ -145,31 +108,17 @@ def stock(case, fixed):
     return case.run(tvm.compile(module, llvm_target(CPU)), fixed) | {"fixed": fixed}
 
 
-def in_fork(road, case, fixed=()):
-    reading, writing = os.pipe()
-    if (child := os.fork()) == 0:
-        signal.setitimer(signal.ITIMER_PROF, CASE_SECONDS)
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        try:
-            result = road(case, fixed)
-        except BaseException:
-            result = {"outcome": "failed", "detail": traceback.format_exc()[-1500:]}
-        os.write(writing, json.dumps(result).encode())
-        os._exit(0)
-    os.close(writing)
-    with open(reading) as pipe:
-        text = pipe.read()
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    return json.loads(text) if text else {"outcome": "failed", "detail": process.ending(status)}
+def in_fork(function, *arguments):
+    ((_, result),) = pipeline.in_forks(lambda given: function(*given), [arguments])
+    return result
 
 
 def measure(road, case, results):
     if road == "onnxruntime":
         return onnx_runtime(case)
     if road == "ours":
-        return in_fork(ours, case, [name for name, value in case.inputs.items() if not value.size])
-    result, fixed = in_fork(stock, case), results.get(("ours", case.name), {}).get("fixed")
+        return in_fork(ours, case)
+    result, fixed = in_fork(stock, case, ()), results.get(("ours", case.name), {}).get("fixed")
     return in_fork(stock, case, fixed) if fixed and result["outcome"] != "passed" else result
 
 
@@ -228,8 +177,9 @@ def main():
     options.results.touch()
     cases = [case for case in map(Case, collect_testcases(None)) if case.plain]
     # One case in this process loads everything that is loaded on first use.
-    for road in (ours, stock):
-        road(next(case for case in cases if case.name == "test_relu"), ())
+    first = next(case for case in cases if case.name == "test_relu")
+    ours(first)
+    stock(first, ())
     gc.freeze()
     chosen = [case for case in cases if re.search(options.match, case.name)]
     random.Random(0).shuffle(chosen)  # so that a run which is cut short is a fair sample

@@ -17,6 +17,7 @@ from crossdeploy.core.locations import home
 from crossdeploy.model.backends import find_backend
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
+from speed.harness import prepared
 from support.elves import library
 
 APIS = ["opencl", "vulkan"]
@@ -65,7 +66,7 @@ def tools_of(api, folder):
 
 def build(model, feed, gpu, folder, choose=None, spoil=None):
     """Return the model's library. `spoil` may change the compiled kernels first."""
-    onnx.save(model, folder / "model.onnx")
+    onnx.save(prepared(model), folder / "model.onnx")
     module, outputs = to_relax(folder / "model.onnx", {}, (), stage_writer(None))
     compiled = pipeline.build(module, gpu, this_machine_target(), choose=choose)
     if spoil:

@@ -1,13 +1,15 @@
 """Compiles an ONNX model in this process, and runs it beside ONNX Runtime."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import tvm
 from tvm import relax
-from tvm.relax.frontend.onnx import from_onnx
 from tvm.target import codegen
 
 from crossdeploy.compiler.cpu import pipeline
+from crossdeploy.compiler.frontend.importer import import_model
+from crossdeploy.model.graph.simplify import simplify
 
 
 def target(cpu=None, triple=None):
@@ -17,8 +19,19 @@ def target(cpu=None, triple=None):
     )
 
 
+def prepared(model):
+    return simplify(onnx.ModelProto.FromString(model.SerializeToString()), None)
+
+
+def imported(model):
+    """Return the module that a build's own preparation and importer make."""
+    module, refused = import_model(prepared(model), {})
+    assert not refused
+    return module
+
+
 def build(model, cpu=None, triple=None):
-    return pipeline.build(from_onnx(model), target(cpu, triple))
+    return pipeline.build(imported(model), target(cpu, triple))
 
 
 def run(executable, feed):

@@ -4,7 +4,6 @@ import json
 import random
 
 import pytest
-from tvm.relax.frontend.onnx import from_onnx
 
 from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.tuning import records
@@ -28,7 +27,9 @@ def test_every_tiling_that_is_offered_is_right(case, place):
     model = case(graph)
     feed = graph.feed()
     executable = pipeline.build(
-        from_onnx(model), harness.target(), choose=lambda key, tilings: tilings[min(place, len(tilings) - 1)]
+        harness.imported(model),
+        harness.target(),
+        choose=lambda key, tilings: tilings[min(place, len(tilings) - 1)],
     )
     harness.assert_close(harness.run(executable, feed), harness.reference(model, feed))
 

@@ -11,8 +11,10 @@ from crossdeploy.compiler.cpu import generic, stopwatch
 from crossdeploy.compiler.cpu.machine import describe
 from crossdeploy.compiler.frontend import guards
 from crossdeploy.compiler.frontend.layers import layers_of
+from crossdeploy.compiler.frontend.outputs import changed_outputs
 from crossdeploy.compiler.frontend.reader import Reader
 from crossdeploy.compiler.frontend.rules import RULES, Rule
+from crossdeploy.model.graph.values import Unsupported
 
 StageHook = Callable[[str, tvm.IRModule], None]
 _LOOP_PIPELINE = "crossdeploy"
@@ -102,7 +104,10 @@ def schedule_the_rest(
         relax.backend.DispatchSortScan(),
         relax.transform.LegalizeOps(),
     ]
+    promised = module["main"].ret_ty
     module = tvm.transform.Sequential(passes)(module)
+    if change := changed_outputs(module, promised):
+        raise Unsupported(change)
     for var, function in module.functions_items():
         if isinstance(function, tirx.PrimFunc) and FINISHED not in function.attrs:
             module[var] = schedule(function)

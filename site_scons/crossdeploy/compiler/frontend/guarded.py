@@ -18,7 +18,7 @@ from crossdeploy.model.graph.values import Unsupported
 
 OPERATORS = ("Div", "Gather", "GatherElements", "GatherND", "Mod", "ScatterElements", "ScatterND")
 # For operators that TVM converts: each operand of indices, and the operand whose rows they count.
-_ROW_INDICES = {"RoiAlign": {2: 0}, "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3}}
+_ROW_INDICES = {"RoiAlign": {2: 0}}
 
 
 def convert(

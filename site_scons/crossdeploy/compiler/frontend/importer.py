@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -13,28 +14,31 @@ from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from crossdeploy.compiler.frontend import guarded
-from crossdeploy.compiler.frontend.converters import CONVERTERS
+from crossdeploy.compiler.frontend.converters import CONVERTERS, IN_FLOAT32
+from crossdeploy.compiler.frontend.converters.narrow_types import carrier
 from crossdeploy.compiler.frontend.layers import with_layers
+from crossdeploy.compiler.frontend.outputs import static_shape
 from crossdeploy.compiler.frontend.shape_arithmetic import Sizes
 from crossdeploy.compiler.frontend.value_ranges import ValueRanges
 from crossdeploy.config.model import Function
 from crossdeploy.model.graph.builder import operator_name
-from crossdeploy.model.graph.runtime import reason
-from crossdeploy.model.graph.simplify import opsets_of, problems_of
+from crossdeploy.model.graph.opsets import opsets_of
+from crossdeploy.model.graph.rewrites import REWRITES
+from crossdeploy.model.graph.runtime import show_if_verbose
+from crossdeploy.model.graph.simplify import problems_of
 from crossdeploy.model.graph.values import Unsupported
 from crossdeploy.model.user_code import blamed_on, load_function
 
 # TVM files these under ONNX's own domain.
-_MICROSOFT = {
-    "Attention",
-    "BiasGelu",
-    "EmbedLayerNormalization",
-    "FastGelu",
-    "MatMulInteger16",
-    "SkipLayerNormalization",
-}
-# TVM's converter calls back into Python.
-_DESKTOP_ONLY = {"Unique"}
+_MICROSOFT = {"BiasGelu", "FastGelu", "MatMulInteger16", "SkipLayerNormalization"}
+# Converters of TVM's that call back into Python, or are for no operator of ONNX's.
+_NOT_TAKEN = {"AllClassNMS", "EmbedLayerNormalization", "Unique", *_MICROSOFT}
+
+
+def supported_operators() -> set[str]:
+    """Return the names of all operators that are rewritten or converted."""
+    stock = onnx_frontend._get_convert_map().keys() - _NOT_TAKEN
+    return {*REWRITES, *CONVERTERS, *stock, *(f"com.microsoft.{name}" for name in _MICROSOFT)}
 
 
 def import_model(
@@ -44,14 +48,20 @@ def import_model(
     return _Importer(model, converters).run()
 
 
-def static_shape(tensor: relax.TensorType) -> list[int]:
-    """Return a tensor's shape, with -1 for each size that depends on the data."""
-    sizes = getattr(tensor.shape, "values", [None] * tensor.ndim)
-    return [int(size) if isinstance(size, tvm.tirx.IntImm) else -1 for size in sizes]
-
-
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {item.name: helper.get_attribute_value(item) for item in node.attribute}
+
+
+def _constant(tensor: onnx.TensorProto) -> relax.Expr:
+    array = numpy_helper.to_array(tensor)
+    return relax.const(tvm.runtime.tensor(array.astype(carrier(array.dtype), copy=False)))
+
+
+def _cannot_compile(inputs: list[Any]) -> Unsupported:
+    tensors = [x.ty for x in inputs if x is not None and isinstance(x.ty, relax.TensorType)]
+    shown = ", ".join(f"{kind.dtype}{static_shape(kind)}".replace("-1", "?") for kind in tensors)
+    unknown = ", where ? is a size that depends on the data" if "?" in shown else " with these attributes"
+    return Unsupported(f"it cannot be compiled for {shown}{unknown}")
 
 
 class _Importer:
@@ -70,7 +80,7 @@ class _Importer:
             item.name: item.type for item in (*self.graph.input, *self.graph.value_info, *self.graph.output)
         }
         self.tensors: dict[str, Any] = {
-            tensor.name: relax.const(tvm.runtime.tensor(numpy_helper.to_array(tensor)))
+            tensor.name: _constant(tensor)
             for tensor in self.graph.initializer
             if tensor.data_type != onnx.TensorProto.STRING
         }
@@ -101,9 +111,8 @@ class _Importer:
             return None
         if not all(dim.HasField("dim_value") for dim in tensor.shape.dim):
             return None
-        return [dim.dim_value for dim in tensor.shape.dim], helper.tensor_dtype_to_np_dtype(
-            tensor.elem_type
-        ).name
+        dtype = carrier(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+        return [dim.dim_value for dim in tensor.shape.dim], dtype.name
 
     def _variable(self, name: str) -> relax.Var:
         shape, dtype = self._expected(name) or ([], "")
@@ -143,8 +152,11 @@ class _Importer:
         else:
             try:
                 results = self._bind(node, self._convert(node, inputs))
+            except Unsupported:
+                raise
             except Exception as error:
-                raise Unsupported(f"TVM refuses it: {reason(error)}") from None
+                show_if_verbose(error)
+                raise _cannot_compile(inputs) from None
         if any(node.output[len(results) :]):
             raise Unsupported(f"only its first {len(results)} outputs can be computed")
         for name, result in zip(node.output, results, strict=False):
@@ -159,23 +171,42 @@ class _Importer:
     def _has_converter(self, node: onnx.NodeProto) -> bool:
         if node.domain:
             return node.domain == "com.microsoft" and node.op_type in _MICROSOFT
-        return node.op_type in CONVERTERS or (
-            node.op_type in self.stock and node.op_type not in _DESKTOP_ONLY
-        )
+        return node.op_type in CONVERTERS or (node.op_type in self.stock and node.op_type not in _NOT_TAKEN)
 
     def _convert(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         self.sizes.follow(node, inputs, _attributes(node))
         inputs = self.sizes.substitute(node, inputs)
+        if node.op_type not in IN_FLOAT32 or str(inputs[0].ty.dtype) != "float16":
+            return self._translate(node, inputs)
+        wide = [
+            self.builder.emit(relax.op.astype(x, "float32"))
+            if x is not None and x.ty.dtype == "float16"
+            else x
+            for x in inputs
+        ]
+        return relax.op.astype(self._bind(node, self._translate(node, wide))[0], "float16")
+
+    def _translate(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         ranges = [self.ranges.of(*operand) for operand in zip(node.input, inputs, strict=True)]
         if node.op_type in guarded.OPERATORS:
             return guarded.convert(self.builder, node.op_type, inputs, _attributes(node), ranges)
         inputs = guarded.guard_operands(self.builder, node.op_type, inputs, ranges)
         if node.op_type in CONVERTERS:
-            return CONVERTERS[node.op_type](self.builder, inputs, _attributes(node))
+            result = CONVERTERS[node.op_type](self.builder, inputs, self._defaults(node) | _attributes(node))
+            if result is not NotImplemented:
+                return result
         attributes = self.parser._parse_attr([a for a in node.attribute if a.type != a.INTS or a.ints])
         attributes["tvm_custom"] = {"name": node.name, "num_outputs": len(node.output)}
         converter = self.stock[node.op_type].get_converter(self.opset)
         return converter(self.builder, onnx_frontend.onnx_input(inputs), attributes, [self.tensors, {}])
+
+    def _defaults(self, node: onnx.NodeProto) -> dict[str, Any]:
+        with contextlib.suppress(onnx.defs.SchemaError):
+            declared = onnx.defs.get_schema(node.op_type, self.opset).attributes.values()
+            return {
+                a.name: helper.get_attribute_value(a.default_value) for a in declared if a.default_value.type
+            }
+        return {}
 
     def _bind(self, node: onnx.NodeProto, result: Any) -> list[Any]:
         result = self.builder.normalize(relax.Tuple(result) if isinstance(result, list | tuple) else result)

@@ -10,7 +10,8 @@ import onnx
 import tvm
 from tvm import relax
 
-from crossdeploy.compiler.frontend.importer import import_model, static_shape
+from crossdeploy.compiler.frontend.importer import import_model
+from crossdeploy.compiler.frontend.outputs import changed_outputs, output_types
 from crossdeploy.config.model import Function
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import write_json
@@ -54,11 +55,10 @@ def to_relax(
     assert module
     on_stage("imported", module)
     module = _run_passes(module, passes, on_stage)
-    result = module["main"].ret_ty
-    types = result.fields if isinstance(result, relax.TupleType) else [result]
+    pairs = zip(model.graph.output, output_types(module["main"].ret_ty), strict=True)
     return module, [
-        {"name": item.name, "position": position, "shape": static_shape(kind), "dtype": str(kind.dtype)}
-        for position, (item, kind) in enumerate(zip(model.graph.output, types, strict=True))
+        {"name": item.name, "position": position, "shape": shape, "dtype": dtype}
+        for position, (item, (dtype, shape)) in enumerate(pairs)
     ]
 
 
@@ -76,6 +76,7 @@ def stage_writer(folder: Path | None) -> StageHook:
 
 
 def _run_passes(module: tvm.IRModule, passes: Sequence[Function], on_stage: StageHook) -> tvm.IRModule:
+    promised = module["main"].ret_ty
     for extra in passes:
         if extra.file:
             with blamed_on(extra.file):
@@ -84,6 +85,10 @@ def _run_passes(module: tvm.IRModule, passes: Sequence[Function], on_stage: Stag
                 raise UserError(f"{extra.name}() returned no IRModule", "return the module", extra.place)
         else:
             module = _stock_pass(extra)(module)
+        if change := changed_outputs(module, promised):
+            raise UserError(
+                f"after the pass '{extra.name}', {change}", "keep the outputs as they are", extra.place
+            )
         on_stage(extra.name, module)
     return module
 

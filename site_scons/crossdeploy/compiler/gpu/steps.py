@@ -13,6 +13,7 @@ from crossdeploy.compiler.codegen.llvm import cpu_features, llvm_target
 from crossdeploy.compiler.cpu.timed import write_timed
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.compiler.gpu import pipeline
+from crossdeploy.compiler.gpu.kernels.index import Untranslatable
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.compiler.tuning.records import Picks, Scope
 from crossdeploy.config.architectures import Cpu
@@ -21,7 +22,7 @@ from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.graph.runtime import reason
+from crossdeploy.model.graph.values import Unsupported
 from crossdeploy.model.user_code import neighbours_read
 
 
@@ -32,7 +33,8 @@ def _build(name: str, module: tvm.IRModule, gpu: Gpu, *more: Any, **options: Any
         if terminal.verbose:
             raise
         fix = "cut the graph before that operator with 'outputs', or use backend=cpu; verbose=1 shows more"
-        cause = f"the {gpu.api} back end cannot compile the model: {reason(error)}"
+        detail = f": {error}" if isinstance(error, Unsupported | Untranslatable) else ""
+        cause = f"the {gpu.api} back end cannot compile the model{detail}"
         raise UserError(cause, fix, f"model {name}") from None
 
 

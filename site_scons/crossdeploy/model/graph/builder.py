@@ -14,7 +14,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from crossdeploy.model.graph import folding
-from crossdeploy.model.graph.runtime import reason
+from crossdeploy.model.graph.runtime import show_if_verbose
 from crossdeploy.model.graph.values import NeedsConstant, Unsupported, Value
 
 MAX_NODES = 200_000
@@ -152,7 +152,7 @@ class Builder:
                 problem = str(error)
             except (ValueError, IndexError, TypeError, AttributeError, KeyError) as error:
                 if all(operand.is_static for operand in operands if isinstance(operand, Value)):
-                    raise Misfit(f"its operands or attributes are not valid ({reason(error)})") from error
+                    raise _misfit(node, operands, error) from None
                 problem = "the types of its operands are unknown"
         return self._keep(node, operands, problem)
 
@@ -200,8 +200,7 @@ class Builder:
             try:
                 inferred = onnx.shape_inference.infer_node_outputs(schema, node, types, known, None, imports)
             except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-                shapes = ", ".join(f"{operand.dtype}{list(operand.dims or ())}" for operand in given)
-                raise Misfit(f"it cannot take {shapes}: {reason(error)}") from None
+                raise _misfit(node, given, error) from None
             for result in filter(None, results):
                 if result.name in inferred:
                     set_type(result, inferred[result.name])
@@ -250,6 +249,26 @@ class Builder:
             if result and array is not None:
                 result.constant, result.dtype, result.dims = array, array.dtype, array.shape
         return True
+
+
+def _misfit(node: onnx.NodeProto, operands: Sequence[Any], error: Exception) -> Misfit:
+    show_if_verbose(error)
+    shown = [_described(operand) for operand in operands if isinstance(operand, Value)]
+    settings = [
+        f"{item.name}={item.s.decode(errors='replace') or helper.get_attribute_value(item)}"
+        for item in node.attribute
+        if item.type in (item.INT, item.INTS, item.STRING)
+    ]
+    return Misfit(
+        f"it cannot take {', '.join(shown) or 'no operands'}"
+        + f" with {', '.join(settings)}" * bool(settings)
+    )
+
+
+def _described(value: Value) -> str:
+    text = f"{value.dtype}[{', '.join('?' if size is None else str(size) for size in value.dims or ())}]"
+    is_setting = value.constant is not None and value.dtype == np.int64 and value.constant.size <= 8
+    return f"{text} = {value.array.tolist()}" if is_setting else text
 
 
 def _or_zeros(value: Value) -> np.ndarray:

@@ -52,7 +52,20 @@ def fold(node: onnx.NodeProto, operands: Arrays, opsets: Mapping[str, int], dtyp
         return []
     wide = [a.astype(np.float64) if a is not None and a.dtype.kind == "f" else a for a in operands]
     results = _evaluate_in_numpy(node, wide, opsets)
-    return [r.astype(dtype) if r is not None and r.dtype.kind == "f" else r for r in results]
+    results = [r.astype(dtype) if r is not None and r.dtype.kind == "f" else r for r in results]
+    # ONNX's reference code is wrong for some attributes, so a result needs a second opinion.
+    pairs = zip(results, evaluate(node, operands, opsets), strict=False)
+    return results if all(_are_close(*pair) for pair in pairs) else []
+
+
+def _are_close(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    if first is None or second is None:
+        return True
+    if first.shape != second.shape:
+        return False
+    tolerance = 1e-2 if second.dtype == np.float16 else 1e-4
+    scale = np.abs(second[np.isfinite(second)]).max(initial=1)
+    return np.allclose(first, second, tolerance, tolerance * scale, equal_nan=True)
 
 
 def evaluate(node: onnx.NodeProto, operands: Arrays, opsets: Mapping[str, int]) -> Arrays:

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from crossdeploy.core.errors import UserError, raise_all
 from crossdeploy.core.locations import shown
+from crossdeploy.model.graph.ordering import sort_nodes
 from crossdeploy.model.impostors import refuse_impostor
 
 MAX_BYTES = 2**31 - 1  # what one protobuf message can hold
@@ -29,6 +30,8 @@ def read_model(file: Path, side_files: Mapping[str, Path]) -> tuple[onnx.ModelPr
     if not model.graph.output or not _is_sound(model):
         cause = "this is not an ONNX model, or it is cut short or damaged"
         raise UserError(cause, "export or download it again", shown(file))
+    for body in (model.graph, *model.functions):
+        sort_nodes(body)
     return model, _load_side_files(model, file, side_files)
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+import traceback
 
 import onnx
 import onnxruntime
+
+from crossdeploy.core import terminal
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -23,3 +26,9 @@ def reason(error: Exception) -> str:
     """Return a library's complaint on one line, without the places in its own source."""
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |/\S+\.(cc|h|cpp):\d+ ", "", str(error))
     return " ".join(text.split())[:400] or type(error).__name__
+
+
+def show_if_verbose(error: Exception) -> None:
+    """A refusal is in our own words. What a library said is for whoever debugs it."""
+    if terminal.verbose:
+        traceback.print_exception(error)

@@ -13,49 +13,17 @@ from onnx import helper, numpy_helper
 from crossdeploy.core.errors import UserError
 from crossdeploy.model.graph.builder import Builder, Misfit, Scope, operator_name, set_type, type_of
 from crossdeploy.model.graph.merging import merge_into_convolutions
+from crossdeploy.model.graph.opsets import OLDEST_OPSET, opsets_of, upgrade
 from crossdeploy.model.graph.rewrites import REWRITES
 from crossdeploy.model.graph.rewrites.structure import dense
-from crossdeploy.model.graph.runtime import reason
 from crossdeploy.model.graph.values import Value
 
-# Rewrites are written against this opset and later, and per-channel quantisation needs it.
-OLDEST_OPSET = 13
 _PROBLEMS = "crossdeploy.problems"
-
-
-def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
-    found = {"" if item.domain == "ai.onnx" else item.domain: item.version for item in model.opset_import}
-    return {"": OLDEST_OPSET} | found
 
 
 def problems_of(model: onnx.ModelProto) -> dict[str, str]:
     """Return, by name, the nodes of a prepared model that needed a rewrite and could not have it."""
     return next((json.loads(item.value) for item in model.metadata_props if item.key == _PROBLEMS), {})
-
-
-def upgrade(model: onnx.ModelProto, opset: int, place: object) -> onnx.ModelProto:
-    """Return the model at this opset or later. The one that is passed in may be emptied."""
-    if (old := opsets_of(model)[""]) >= opset:
-        return model
-    # The converter copies its model several times, so weights wait outside.
-    weights = {}
-    for tensor in model.graph.initializer:
-        if len(data := tensor.raw_data) > 1024:
-            weights[tensor.name] = data
-            tensor.raw_data = b""
-    del model.graph.value_info[:]
-    try:
-        upgraded = onnx.version_converter.convert_version(model, opset)
-        if [item.type for item in upgraded.graph.input] != [item.type for item in model.graph.input]:
-            raise ValueError("that would change the shapes of its inputs")
-    except Exception as error:
-        cause = f"the model has opset {old}, and cannot be brought up to {opset}: {reason(error)}"
-        raise UserError(cause, f"export it again with opset {OLDEST_OPSET} or later", place) from None
-    for tensor in upgraded.graph.initializer:
-        if tensor.name in weights:
-            tensor.raw_data = weights.pop(tensor.name)
-    upgraded.ir_version = max(upgraded.ir_version, 7)
-    return upgraded
 
 
 def simplify(model: onnx.ModelProto, place: object, custom: Collection[str] = ()) -> onnx.ModelProto:
@@ -87,6 +55,10 @@ def simplify(model: onnx.ModelProto, place: object, custom: Collection[str] = ()
     for name, result in outputs.items():
         if not isinstance(result, Value):
             raise UserError(f"output '{name}' is not a tensor", "choose tensors with 'outputs'", place)
+        if result.dtype is not None and (result.dtype.kind not in "fiub" or result.dtype.isbuiltin != 1):
+            kind = "text" if result.dtype == object else result.dtype.name
+            fix = "choose earlier tensors with 'outputs', or export the model with a cast at its end"
+            raise UserError(f"output '{name}' is {kind}, which a bundle cannot return", fix, place)
     return _finish(graph, [scope[item.name] for item in model.graph.input], outputs)
 
 

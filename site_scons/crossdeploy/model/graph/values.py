@@ -41,6 +41,10 @@ class Value:
         return self.dtype is not None and self.dims is not None and None not in self.dims
 
     @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype.name  # NumPy's `kind` does not cover bfloat16 and the 8-bit floats
+
+    @property
     def shape(self) -> tuple[int, ...]:
         if self.dims is None or None in self.dims:
             raise Unsupported(f"the shape of '{self.name}' depends on the data")

@@ -19,7 +19,7 @@ from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.graph.runtime import reason
+from crossdeploy.model.graph.values import Unsupported
 from crossdeploy.model.user_code import neighbours_read
 
 
@@ -39,7 +39,8 @@ def build(
         if terminal.verbose:
             raise
         fix = "cut the graph with 'outputs' to find the operator, and please report it; verbose=1 shows more"
-        raise UserError(f"TVM cannot compile the model: {reason(error)}", fix, f"model {name}") from None
+        detail = f": {error}" if isinstance(error, Unsupported) else ""
+        raise UserError(f"TVM cannot compile the model{detail}", fix, f"model {name}") from None
 
 
 def _with_a_kernel(module: tvm.IRModule) -> tvm.IRModule:

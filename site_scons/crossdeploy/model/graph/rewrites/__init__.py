@@ -11,6 +11,7 @@ from crossdeploy.model.graph.rewrites import (
     sequences,
     signal,
     structure,
+    transformers,
     windows,
 )
 
@@ -25,6 +26,7 @@ _MODULES = (
     sequences,
     signal,
     structure,
+    transformers,
     windows,
 )
 REWRITES = {name: rewrite for module in _MODULES for name, rewrite in module.REWRITES.items()}

@@ -21,6 +21,13 @@ def _chained(operator: str, call: Call) -> Any:
     return functools.reduce(lambda total, other: total.apply(operator, other), call.operands)
 
 
+def _clip(call: Call) -> Any:
+    """Before opset 11, the bounds were attributes."""
+    if not call.attributes():
+        return NotImplemented
+    return call.operands[0].apply("Clip", call.get("min"), call.get("max"))
+
+
 def _lp_normalization(call: Call) -> Any:
     (x,) = call.operands
     norm = x.reduce(f"ReduceL{call.get('p', 2)}", [call.get("axis", -1)], keep=True)
@@ -56,11 +63,14 @@ def _determinant(call: Call) -> Any:
 
 def _batch_normalization(call: Call) -> Any:
     x, *parameters = call.operands
+    per_channel = call.get("spatial", 1)  # before opset 9, parameters could be per element
     if all(item.constant is not None for item in parameters) and not call.get("training_mode"):
-        return NotImplemented
-    gain, offset, mean, variance = (
-        item.cast(x.dtype).reshape(-1, *[1] * (x.rank - 2)) for item in parameters
-    )
+        types = {item.dtype.name for item in call.operands}
+        mixed = len(types) > 1 and (x.dtype != np.float16 or "float64" in types)
+        if per_channel and not mixed:
+            return NotImplemented
+    shape = (-1, *[1] * (x.rank - 2)) if per_channel else x.shape[1:]
+    gain, offset, mean, variance = (item.cast(x.dtype).reshape(*shape) for item in parameters)
     running = []
     if call.get("training_mode"):
         axes, momentum, before = [0, *range(2, x.rank)], call.get("momentum", 0.9), (mean, variance)
@@ -68,6 +78,7 @@ def _batch_normalization(call: Call) -> Any:
         variance = ((x - mean) * (x - mean)).reduce("ReduceMean", axes).reshape(*mean.shape)
         pairs = zip(before, (mean, variance), strict=True)
         running = [(old * momentum + new * (1 - momentum)).reshape(-1) for old, new in pairs]
+        running = [item.cast(parameters[2].dtype) for item in running]
     return ((x - mean) / (variance + call.get("epsilon", 1e-5)).apply("Sqrt") * gain + offset, *running)
 
 
@@ -86,12 +97,21 @@ def _layer_normalization(call: Call) -> Any:
 
 
 def _fused_matmul(call: Call) -> Any:
-    if call.get("transBatchA") or call.get("transBatchB"):
-        raise Unsupported("it transposes batch axes")
-    a, b = (
-        x.move_axis(-1, -2) if call.get(f"trans{n}") else x for x, n in zip(call.operands, "AB", strict=True)
-    )
-    return a @ b * call.get("alpha", 1)
+    matrices = []
+    for x, side in zip(call.operands, "AB", strict=True):
+        if call.get(f"transBatch{side}"):
+            x = x.move_axis(0, -2)
+        matrices.append(x.move_axis(-1, -2) if call.get(f"trans{side}") and x.rank > 1 else x)
+    return matrices[0] @ matrices[1] * call.get("alpha", 1)
+
+
+def _fused_gemm(call: Call) -> Any:
+    attributes = call.attributes("activation")
+    own = {name: attributes.pop(name) for name in list(attributes) if name.startswith("activation_")}
+    y = call.graph.op("Gemm", *call.operands, **attributes)
+    if not (activation := call.get("activation")):
+        return y
+    return y.apply(activation, **{name.removeprefix("activation_"): value for name, value in own.items()})
 
 
 def _gelu(call: Call) -> Any:
@@ -156,7 +176,7 @@ def _in_fp32(call: Call) -> Any:
 
 def _power(call: Call) -> Any:
     x, exponent = call.operands
-    if x.dtype is None or x.dtype.kind == "f":
+    if x.dtype is None or x.is_float:
         return NotImplemented if exponent.dtype == x.dtype else x.apply("Pow", exponent.cast(x.dtype))
     return x.cast(np.float64).apply("Pow", exponent.cast(np.float64)).cast(x.dtype)
 
@@ -175,6 +195,7 @@ def _binarizer(call: Call) -> Any:
 
 REWRITES: dict[str, Rewrite] = {
     "BatchNormalization": _batch_normalization,
+    "Clip": _clip,
     "CumProd": _cumulative_product,
     "Det": _determinant,
     "Elu": _elu,
@@ -196,6 +217,7 @@ REWRITES: dict[str, Rewrite] = {
     "ReduceMin": _extreme,
     "Sum": functools.partial(_chained, "Add"),
     "ai.onnx.ml.Binarizer": _binarizer,
+    "com.microsoft.FusedGemm": _fused_gemm,
     "com.microsoft.FusedMatMul": _fused_matmul,
     "com.microsoft.Gelu": _gelu,
     "com.microsoft.QuickGelu": _quick_gelu,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 
 from crossdeploy.model.graph.builder import Call, Rewrite, type_of
@@ -56,8 +58,39 @@ def _bind_attributes(body: Any, given: dict[str, onnx.AttributeProto]) -> None:
                 _bind_attributes(attribute.g, given)
 
 
-_EXPANDED = """AffineGrid Attention BlackmanWindow CausalConvWithState Celu CenterCropPad GeGLU GroupedMatMul
-    HammingWindow HannWindow LinearAttention LogCumSumExp MeanVarianceNormalization NegativeLogLikelihoodLoss
-    RMSNormalization RotaryEmbedding Shrink SoftmaxCrossEntropyLoss SwiGLU Swish"""
+def _mean_variance_norm(call: Call) -> Any:
+    """The standard's steps mix float32 constants with the operand, whatever its type."""
+    (x,) = call.operands
+    (result,) = expand_function(replace(call, operands=[x.cast(np.float32)]))
+    return result.cast(x.dtype)
 
-REWRITES: dict[str, Rewrite] = dict.fromkeys(_EXPANDED.split(), expand_function)
+
+def _celu(call: Call) -> Any:
+    (result,) = expand_function(call)
+    return result if call.operands[0].dims != () else result.reshape()  # its steps hold alpha as a list
+
+
+def _centre_crop(call: Call) -> Any:
+    x, shape = call.operands
+    return expand_function(replace(call, operands=[x, shape.cast(np.int64)]))
+
+
+def _shrink(call: Call) -> Any:
+    (x,) = call.operands
+    if x.is_float:
+        return expand_function(call)
+    (result,) = expand_function(replace(call, operands=[x.cast(np.float64)]))
+    return result.cast(x.dtype)
+
+
+_EXPANDED = """Attention BlackmanWindow CausalConvWithState GeGLU GroupedMatMul HammingWindow HannWindow
+    LinearAttention LogCumSumExp NegativeLogLikelihoodLoss RMSNormalization RotaryEmbedding
+    SoftmaxCrossEntropyLoss SwiGLU Swish"""
+
+REWRITES: dict[str, Rewrite] = {
+    **dict.fromkeys(_EXPANDED.split(), expand_function),
+    "Celu": _celu,
+    "CenterCropPad": _centre_crop,
+    "MeanVarianceNormalization": _mean_variance_norm,
+    "Shrink": _shrink,
+}

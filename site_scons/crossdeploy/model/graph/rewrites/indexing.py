@@ -23,6 +23,9 @@ def _in_range(values: Value, count: int) -> Value:
 def _pad(call: Call) -> Any:
     x, pads, fill, axes = call.inputs(4)
     mode = call.get("mode", "constant")
+    if pads is None:  # the form before opset 11
+        amounts = call.graph.constant(np.array(call.get("pads"), np.int64))
+        return x.apply("Pad", amounts, call.get("value", 0), mode=mode)
     constant_fill = fill is None or (fill.constant is not None and not fill.rank)
     if mode == "constant" and not axes and constant_fill and (pads.array >= 0).all():
         return NotImplemented

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+from onnx import helper
 
 from crossdeploy.model.graph.builder import Call, Rewrite
 from crossdeploy.model.graph.values import Value, concatenate
@@ -40,18 +42,20 @@ def _convert(call: Call) -> Any:
     asked = call.dtype("output_dtype")
     narrow = x.dtype if widens else zero.dtype if zero else asked or np.dtype(np.uint8)
     plain = narrow.name in ("int8", "uint8", "int32") and scale.dtype == np.float32
+    plain = plain and (asked or scale.dtype if widens else x.dtype) == np.float32
     if plain and not call.get("block_size"):
         return NotImplemented
     if widens and narrow.name in ("int4", "uint4", "int2", "uint2") and x.constant is not None:
         operands = [x.array.astype(np.int8), scale, zero and zero.array.astype(np.int8)]
         return call.graph.op("DequantizeLinear", *operands, **call.attributes())
-    if narrow.kind not in "iu":
-        return NotImplemented
     offset = _spread(call, zero.cast(np.float32), x) if zero else 0
     step = _spread(call, scale.cast(np.float32), x)
     if widens:
         return ((x.cast(np.float32) - offset) * step).cast(asked or scale.dtype)
-    limits = np.iinfo(narrow)
+    if "float" in narrow.name:
+        target = helper.np_dtype_to_tensor_dtype(narrow)
+        return (x.cast(np.float32) / step + offset).apply("Cast", to=target, saturate=call.get("saturate", 1))
+    limits = ml_dtypes.iinfo(narrow)
     return (
         ((x.cast(np.float32) / step).apply("Round") + offset)
         .apply("Clip", limits.min, limits.max)
@@ -111,7 +115,8 @@ def _conv_integer(call: Call) -> Any:
 def _scaled_matmul(
     a: Value, b: Value, scale: Value, a_zero: Value, b_zero: Value, bias: Value | None
 ) -> Value:
-    result = a.apply("MatMulInteger", b, a_zero, b_zero).cast(np.float32) * scale
+    result = a.apply("MatMulInteger", b, a_zero, b_zero).cast(np.float32)
+    result = (result * scale.cast(np.float32)).cast(scale.dtype)
     return result + bias if bias else result
 
 
@@ -151,6 +156,12 @@ def _concat(call: Call) -> Any:
     return concatenate(parts, call.get("axis")).apply("QuantizeLinear", scale, zero)
 
 
+def _where(call: Call) -> Any:
+    condition, *operands, scale, zero = call.operands
+    chosen = _dequantize(*operands[:3]).where(condition, _dequantize(*operands[3:]))
+    return chosen.apply("QuantizeLinear", scale, zero)
+
+
 _ARITY = {"Add": 2, "Mul": 2, "AveragePool": 1, "GlobalAveragePool": 1, "LeakyRelu": 1, "Sigmoid": 1}
 
 REWRITES: dict[str, Rewrite] = {
@@ -166,6 +177,7 @@ REWRITES: dict[str, Rewrite] = {
     "com.microsoft.QGemm": _gemm,
     "com.microsoft.QLinearConcat": _concat,
     "com.microsoft.QLinearSoftmax": _softmax,
+    "com.microsoft.QLinearWhere": _where,
     "com.microsoft.QuantizeLinear": _convert,
     **{f"com.microsoft.QLinear{name}": functools.partial(_wrapped, name, n) for name, n in _ARITY.items()},
 }

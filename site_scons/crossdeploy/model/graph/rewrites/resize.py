@@ -76,8 +76,7 @@ def _common_form(call: Call, x: Value, axes: list[_Axis], transform: str) -> dic
     if x.rank != 4 or x.dtype.kind != "f" or not whole or transform == "tf_crop_and_resize":
         return {}
     if call.get("mode", "nearest") == "nearest":
-        rounding = _ROUNDING[call.get("nearest_mode", "round_prefer_floor")]
-        picked = [rounding(_positions(axis, transform)).clip(0, axis.before - 1) for axis in axes]
+        picked = [_nearest(call, axis, _positions(axis, transform)) for axis in axes]
         if all((p == np.arange(a.after) // a.scale).all() for p, a in zip(picked, axes, strict=True)):
             return {
                 "mode": "nearest",
@@ -110,6 +109,13 @@ def _positions(axis: _Axis, transform: str) -> np.ndarray:
     return centred
 
 
+def _nearest(call: Call, axis: _Axis, positions: np.ndarray) -> np.ndarray:
+    mode = call.get("nearest_mode", "round_prefer_floor")
+    if mode == "ceil_if_shrinking":  # our name for what opset 10 does
+        mode = "ceil" if axis.scale < 1 else "floor"
+    return _ROUNDING[mode](positions).clip(0, axis.before - 1)
+
+
 def _along(values: np.ndarray, axis: _Axis, x: Value) -> np.ndarray:
     return values.reshape(-1, *[1] * (x.rank - 1 - axis.index))
 
@@ -117,9 +123,7 @@ def _along(values: np.ndarray, axis: _Axis, x: Value) -> np.ndarray:
 def _interpolate(call: Call, x: Value, axis: _Axis, positions: np.ndarray) -> Value:
     mode, last = call.get("mode", "nearest"), axis.before - 1
     if mode == "nearest":
-        return x.take(
-            _ROUNDING[call.get("nearest_mode", "round_prefer_floor")](positions).clip(0, last), axis.index
-        )
+        return x.take(_nearest(call, axis, positions), axis.index)
     stretch = min(axis.scale, 1) if call.get("antialias") else 1
     reach = math.ceil((1 if mode == "linear" else 2) / stretch)
     taps = np.floor(positions).astype(np.float64) + np.arange(1 - reach, reach + 1)[:, None]
@@ -142,4 +146,18 @@ def _interpolate(call: Call, x: Value, axis: _Axis, positions: np.ndarray) -> Va
     return sum(terms[1:], terms[0])
 
 
-REWRITES: dict[str, Rewrite] = {"Resize": _resize}
+def _affine_grid(call: Call) -> Any:
+    """The standard's own steps for this fail on a batch of one."""
+    theta, sizes = call.operands[0], call.operands[1].array[2:].tolist()
+    if call.get("align_corners"):
+        ticks = [np.arange(size) * 2 / max(size - 1, 1) - 1 for size in sizes]
+    else:
+        ticks = [(np.arange(size) * 2 + 1) / size - 1 for size in sizes]
+    grid = theta.take([len(sizes)], 2).reshape(-1, *[1] * len(sizes), len(sizes))
+    for axis, positions in enumerate(ticks):
+        slope = theta.take([len(sizes) - 1 - axis], 2).reshape(-1, *[1] * len(sizes), len(sizes))
+        grid = grid + slope * positions.reshape(-1, *[1] * (len(sizes) - axis))
+    return grid
+
+
+REWRITES: dict[str, Rewrite] = {"AffineGrid": _affine_grid, "Resize": _resize}

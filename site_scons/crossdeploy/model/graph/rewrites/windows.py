@@ -112,7 +112,7 @@ def _plain_pool(call: Call, window: _Window, x: Value, **attributes: Any) -> Val
 
 def _max_pool(call: Call) -> Any:
     (x,), window = call.operands, _pool_window(call)
-    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    lowest = -np.inf if x.is_float else np.iinfo(x.dtype).min
     if call.wants(1):
         return _max_pool_with_indices(call, window, window.gathered(x, lowest))
     if (window.dilations != 1).any() or x.rank > 5:

@@ -21,7 +21,7 @@ def ssh_rig(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def adb_rig(tmp_path_factory):
-    with adb_board(tmp_path_factory.mktemp("adb"), home() / "tests" / "adbd") as rig:
+    with adb_board(tmp_path_factory.mktemp("adb")) as rig:
         yield rig
 
 

@@ -20,9 +20,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from crossdeploy.config.architectures import this_machine
 from crossdeploy.core.archives import unpack
-from crossdeploy.core.files import replacing
-from support.outside import private_apt
+from crossdeploy.provision.debian import ARCHITECTURES
+from support.outside import debian_packages
 
 _CLONE_NEWNET = 0x40000000
 _DAEMON_PORT = 6520
@@ -192,9 +193,9 @@ def ssh_board(folder):
 
 
 @contextlib.contextmanager
-def adb_board(folder, downloads):
+def adb_board(folder):
     root = folder / "adbd"
-    for package in _adbd_packages(downloads):
+    for package in _adbd_packages():
         unpack(package, root)
     libraries = ":".join({str(file.parent) for file in root.rglob("*.so*")})
     variables = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "ADBD_PORT": str(_DAEMON_PORT)}
@@ -234,29 +235,12 @@ def _forbid_vsock():
         raise SystemError("vsock is still open to adbd")
 
 
-def _adbd_packages(folder):
+def _adbd_packages():
     """Download adbd and what it needs. Installing it would start it, unauthenticated, on every interface."""
-    if not folder.exists():
-        with replacing(folder) as fresh:
-            fresh.mkdir()
-
-            def apt(*words):
-                return subprocess.check_output(["apt-get", *words], cwd=fresh, text=True)
-
-            targets = apt("indextargets", "--no-release-info", "--format", "$(RELEASE) $(REPO_URI)")
-            mirror = re.search(r"^bookworm (\S+)", targets, re.MULTILINE)[1]
-            signed = "[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
-            suites = ("bookworm", "bookworm-backports")
-            (fresh / "sources.list").write_text("".join(f"deb {signed} {mirror} {s} main\n" for s in suites))
-            settings = {
-                "Dir::Etc::SourceList": fresh / "sources.list",
-                "Dir::Etc::SourceParts": "-",
-                "APT::Default-Release": "bookworm-backports",
-            }
-            private = private_apt(fresh, settings)
-            apt(*private, "update")
-            simulated = apt(*private, "--simulate", "--no-install-recommends", "install", "adbd")
-            apt(*private, "download", *re.findall(r"^Inst (adbd|\S*lib\S+) ", simulated, re.MULTILINE))
-            for name in ("lists", "cache"):
-                shutil.rmtree(fresh / name)
-    return sorted(folder.glob("*.deb"))
+    return debian_packages(
+        *(f"{name}/bookworm-backports" for name in ("adbd", "android-libcutils", "android-liblog")),
+        architecture=ARCHITECTURES[this_machine()],
+        suites=("bookworm", "bookworm-backports"),
+        # The C and C++ libraries must stay this machine's, like the loader that starts it.
+        only=lambda name: re.fullmatch(r"adbd|.*lib.*", name) and not re.match(r"libc6|libgcc|libstdc", name),
+    )

@@ -1,8 +1,10 @@
 """The transports themselves, against a real sshd and a real adbd."""
 
 import os
+import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -107,6 +109,20 @@ def test_each_ssh_failure_has_its_own_message(ssh, device_store, device, cause, 
     with pytest.raises(Unavailable, match=cause) as caught:
         open_hardware(parse_device(device), device_store).shell("true")
     assert fix in caught.value.fix
+
+
+def test_the_advice_for_a_changed_host_key_removes_it_on_any_port(ssh, device_store, tmp_path, monkeypatch):
+    folder = Path(shutil.which("ssh")).parent.parent
+    known = tmp_path / "known_hosts"
+    known.write_text("[127.0.0.1]:6520 " + (folder / "other_key.pub").read_text())
+    options = f"-F none -o UserKnownHostsFile={known} -o GlobalKnownHostsFile=none -o IdentityAgent=none"
+    (tmp_path / "ssh").write_text(f'#!/bin/sh\nexec /usr/bin/ssh {options} "$@"\n')
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with pytest.raises(Unavailable, match="has changed") as caught:
+        open_hardware(parse_device("ssh://127.0.0.1:6520"), device_store).shell("true")
+    subprocess.run(f"{caught.value.fix.rpartition(': ')[2]} -f {known}", shell=True, check=True)
+    assert not known.read_text()
 
 
 def test_adb_finds_its_only_device_and_reports_none_or_several(adb, device_store):

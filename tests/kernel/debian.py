@@ -8,7 +8,8 @@ from pathlib import Path
 
 from crossdeploy.core.archives import unpack
 from crossdeploy.core.files import files_under, locked, replacing
-from support.outside import arm64_apt, debian_arm64_root
+from crossdeploy.core.locations import home
+from support.outside import debian_arm64_root, debian_packages
 
 _INIT = """#!/bin/busybox sh
 /bin/busybox mkdir -p /proc /dev /sbin /usr/bin /usr/sbin
@@ -55,26 +56,15 @@ def _cpio(entries):
 
 def debian_kernel():
     """The cloud flavour, which is the smallest. Its version is whatever apt's lists have."""
-    root = debian_arm64_root("busybox-static")
-    folder = root.with_name("kernel")
-    with locked(folder.with_suffix(".lock"), "another worker"):
-        if not folder.exists():
-            with replacing(folder) as fresh:
-                fresh.mkdir()
-                _download(root.with_name("apt"), fresh)
-                unpack(next(fresh.glob("linux-image-*.deb")), fresh / "root")
-    (image,) = folder.glob("root/boot/vmlinuz-*")
-    headers = sorted([*folder.glob("linux-headers-*.deb"), *folder.glob("linux-kbuild-*.deb")])
-    return DebianKernel(image.name.removeprefix("vmlinuz-"), headers, folder / "root", root / "bin/busybox")
-
-
-def _download(apt, folder):
-    options = arm64_apt(apt)
-
-    def needs(*packages):
-        listed = subprocess.check_output(["apt-cache", *options, "depends", *packages], text=True)
-        return re.findall(r"Depends: (linux-\S+)", listed)
-
-    headers = needs("linux-headers-cloud-arm64")
-    packages = [*headers, *needs(*headers), *needs("linux-image-cloud-arm64")]
-    subprocess.run(["apt-get", "-qq", *options, "download", *packages], cwd=folder, check=True)
+    wanted = re.compile(r"linux-(headers|kbuild|image)-\d")
+    files = debian_packages("linux-headers-cloud-arm64", "linux-image-cloud-arm64", only=wanted.match)
+    (package,) = (file for file in files if file.name.startswith("linux-image"))
+    root = home() / "test-roots" / package.stem
+    with locked(root.with_name(f"{root.name}.lock"), "another worker"):
+        if not root.exists():
+            with replacing(root) as fresh:
+                unpack(package, fresh)
+    (image,) = root.glob("boot/vmlinuz-*")
+    headers = [file for file in files if file != package]
+    busybox = debian_arm64_root("busybox-static") / "bin/busybox"
+    return DebianKernel(image.name.removeprefix("vmlinuz-"), headers, root, busybox)

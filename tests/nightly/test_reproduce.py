@@ -2,13 +2,13 @@
 
 import json
 import tarfile
-from pathlib import Path
 
 import pytest
 
 from crossdeploy.core.files import files_under
 from support.miniature import BOARD, miniature
 from support.models import photos
+from support.sbom import read_sbom
 
 PLANTED = """
 cmake_minimum_required(VERSION 3.20)
@@ -70,19 +70,8 @@ def test_source_date_epoch_is_honoured(project):
     "target", ["linux-arm64", "android-arm64-portable", pytest.param("linux-arm64-gcc", marks=pytest.mark.ci)]
 )
 def test_the_sbom_is_valid_and_lists_every_library(bundle, target):
-    import cyclonedx.schema
-    import jsonschema
-    from referencing import Registry, Resource
-
-    folder, schemas = bundle(target), Path(cyclonedx.schema.__file__).with_name("_res")
-    sbom = json.loads((folder / "sbom.cdx.json").read_text())
-    named = [
-        (file.name, Resource.from_contents(json.loads(file.read_text())))
-        for file in schemas.glob("[sj]*.json")
-    ]
-    schema = json.loads((schemas / "bom-1.6.SNAPSHOT.schema.json").read_text())
-    jsonschema.Draft7Validator(schema, registry=Registry().with_resources(named)).validate(sbom)
+    folder = bundle(target)
     hashes = json.loads((folder / "manifest.json").read_text())["files"]
-    listed = {part["name"]: part["hashes"][0]["content"] for part in sbom["components"]}
+    listed = {name: part["hashes"][0]["content"] for name, part in read_sbom(folder).items()}
     for name in (f"lib/{name}" for name in files_under(folder / "lib")):
         assert listed[name] == hashes[name]

@@ -1,12 +1,12 @@
 """Real things that tests take from packages: a photo, Debian's arm64 curl, conda-forge's tools."""
 
-import subprocess
 from pathlib import Path
 
-from crossdeploy.config.source import Source
+from crossdeploy.config.source import Apt, Source
 from crossdeploy.core.archives import unpack
 from crossdeploy.core.files import locked, replacing
 from crossdeploy.core.locations import home
+from crossdeploy.provision.debian import Packages
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
 
@@ -24,35 +24,29 @@ def cat_photo():
     return Path(store().folder(Source(pip="scikit-image==0.25.2"), "test photos"), "skimage/data/chelsea.png")
 
 
+def debian_packages(*names, architecture="arm64", suites=("bookworm",), only=lambda name: True):
+    """Return the .deb files of these packages and of all that they need, or of those that `only` picks."""
+    packages = _packages(names, architecture, suites)
+    return [packages.download(file) for file in packages.pins() if only(file["name"])]
+
+
+def debian_source(file, sha256):
+    """Return a project's own release archive, of which Debian keeps a copy."""
+    pin = {"name": file, "version": "", "file": f"pool/main/{file}", "sha256": sha256}
+    return _packages((), "arm64", ("bookworm",)).download(pin)
+
+
+def _packages(names, architecture, suites):
+    apt = Apt(suites=tuple(suites), packages=tuple(names))
+    return Packages(store(), apt, architecture, "packages for a test", for_building=False)
+
+
 def debian_arm64_root(*packages):
-    """Return these packages of this machine's Debian release, with all that they need, unpacked as a root."""
+    """Return these packages and all that they need, plainly unpacked: links are absolute, as on a board."""
     root = home() / "test-roots" / "+".join(packages)
     with locked(root.with_name(root.name + ".lock"), "another worker"):
         if not root.exists():
             with replacing(root) as fresh:
-                _download(fresh / "apt", packages)
-                for deb in sorted(fresh.glob("apt/cache/archives/*.deb")):
+                for deb in debian_packages(*packages):
                     unpack(deb, fresh / "root")
     return root / "root"
-
-
-def private_apt(folder, settings):
-    """Return the options with which apt keeps its lists and downloads in a folder, not in the system's."""
-    for part in ("lists/partial", "cache/archives/partial"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
-    places = {"Dir::State::Lists": folder / "lists", "Dir::Cache": folder / "cache"}
-    return [f"-o{name}={value}" for name, value in (places | settings).items()]
-
-
-def arm64_apt(folder):
-    """The same, for an arm64 system with nothing installed."""
-    architecture = dict.fromkeys(("APT::Architecture", "APT::Architectures"), "arm64")
-    options = private_apt(folder, architecture | {"Dir::State::status": folder / "status"})
-    (folder / "status").touch()
-    return options
-
-
-def _download(folder, packages):
-    apt = ["apt-get", "-qq", "-y", *arm64_apt(folder)]
-    subprocess.run([*apt, "update"], capture_output=True, check=False)  # other sources may be out of reach
-    subprocess.run([*apt, "install", "--download-only", "--no-install-recommends", *packages], check=True)

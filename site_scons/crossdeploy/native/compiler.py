@@ -71,6 +71,7 @@ class Compiler:
     license_files: Mapping[str, Pinned] = field(default_factory=dict)
     # It builds its own C++ library at the first link, so the probe is slow and runs beside the compiles.
     builds_own_library: bool = False
+    sysroot: Sysroot | None = field(default=None, compare=False)  # it counts through the flags that name it
 
     def wrapper(self, tool: str, *more: str) -> Path:
         """Return a script for cc, cxx, ar or ranlib, for callers that take a program with no arguments."""

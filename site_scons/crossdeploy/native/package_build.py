@@ -35,7 +35,8 @@ def build_package(out: Path, system: str, about: Mapping[str, str], epoch: int, 
     declared = build(job)
     if not any(out.iterdir()):
         raise UserError(f"the package {job.name} installs nothing", how_to_install)
-    (out / LICENSES).mkdir(exist_ok=True)
+    for name in (LICENSES, "include"):  # a .pc file names include/ even where there is no header
+        (out / name).mkdir(exist_ok=True)
     for entry in job.source.iterdir():
         if entry.name.lower().startswith(_LICENSE_NAMES):
             for file in filter(Path.is_file, entry.iterdir() if entry.is_dir() else [entry]):

@@ -27,8 +27,7 @@ for word do
   shift
   case $word in
     -c | -E | -S | -M | -MM | --version | -dump* | -print-* | --print-*) links= ;;
-    # Run paths are given when the bundle is put together. These would name the build's folders.
-    -Wl,-rpath,* | -Wl,-rpath=*) continue ;;
+    {dropped}) continue ;;
   esac
   set -- "$@" "$word"
 done
@@ -104,10 +103,16 @@ class Job:
         compiler = self.recipe.compiler
         headers = command_line(("-I", folder / "include") for folder in self.dependencies)
         link = command_line([*(("-L", folder / "lib") for folder in self.dependencies), *self.link_flags])
+        # Run paths are given when the bundle is put together. These would name the build's folders.
+        dropped = "-Wl,-rpath,* | -Wl,-rpath=*"
+        # libtool links C++ with -nostdlib and the libraries that it saw GCC use, which it cannot see of Zig.
+        dropped += " | -nostdlib" if compiler.kind == "zig" else ""
         scripts = {}
         for tool, name in {"cc": "cc", "cxx": "c++"}.items():
             command = command_line([compiler.wrapper(tool), *self.compile_flags])
-            text = _COMPILER.format(compile=command, headers=headers, link=link, record=_RECORD_LINK)
+            text = _COMPILER.format(
+                compile=command, headers=headers, link=link, record=_RECORD_LINK, dropped=dropped
+            )
             scripts[tool] = self.script(prefix + name, text)
         for tool in ("ar", "ranlib"):
             scripts[tool] = self.script(

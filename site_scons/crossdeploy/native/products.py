@@ -66,7 +66,10 @@ class Workshop:
     packages: Mapping[str, Step]
     request: Request
     project: Path
-    sysroot: Sysroot | None = None
+
+    @property
+    def sysroot(self) -> Sysroot | None:
+        return self.compiler.sysroot
 
     def plan(self, product: Product) -> Built:
         recipe = Recipe(self.compiler, self.request.variant)

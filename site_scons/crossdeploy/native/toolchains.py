@@ -69,6 +69,7 @@ def _aimed(aim: Aim) -> Compiler:
             compiler = with_sysroots_libstdcxx(compiler, aim.sysroot, board.arch.gnu_triple)
     return dataclasses.replace(
         compiler,
+        sysroot=aim.sysroot,
         compile_flags=(*compiler.compile_flags, *own.compile, *compile_flags),
         link_flags=(*compiler.link_flags, f"-Wl,-z,max-page-size={page}", *own.link, *link_flags),
     )

@@ -7,6 +7,7 @@
 #include "api/cpu_features.cc"
 #include "api/engine.cc"
 #include "api/gpu.cc"
+#include "api/handle.cc"
 #include "api/log.cc"
 #include "api/model.cc"
 #include "api/thread_pool.cc"

@@ -1,15 +1,13 @@
 // The C API: checks what callers pass, and turns exceptions into statuses.
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <new>
 
 #include "crossdeploy.h"
 #include "failure.h"
 #include "gpu.h"
-#include "model.h"
-#include "thread_pool.h"
+#include "handle.h"
 
 namespace crossdeploy {
 namespace {
@@ -50,42 +48,6 @@ cd_status GuardModel(const char* verb, const cd_model* model, Action action) {
   });
 }
 
-// An input or an output: the cd_tensor_info that callers see, and what it points to.
-struct Port {
-  explicit Port(const TensorSpec& spec)
-      : shape(spec.shape), info{spec.name.c_str(), spec.dtype.c_str(), spec.element_size,
-                                shape.size(),      shape.data(),       0} {
-    Measure();
-  }
-  Port(Port&&) = default;  // Moving a vector keeps its data in place.
-
-  void Measure() {
-    info.size = info.element_size;
-    for (int64_t length : shape) info.size *= static_cast<size_t>(std::max<int64_t>(length, 0));
-  }
-
-  std::vector<int64_t> shape;
-  cd_tensor_info info;
-  bool filled = false;
-};
-
-const Port& PortAt(const std::vector<Port>& ports, size_t index) {
-  if (index < ports.size()) return ports[index];
-  throw Failure(CD_ERROR_ARGUMENT, "there is no index " + std::to_string(index) + "; it has " +
-                                       std::to_string(ports.size()));
-}
-
-void CheckBuffer(const Port& port, const void* data, size_t size, bool fits) {
-  if (!fits) {
-    throw Failure(CD_ERROR_ARGUMENT, std::string(port.info.name) + " has " +
-                                         std::to_string(port.info.size) +
-                                         " bytes, and the buffer has " + std::to_string(size));
-  }
-  if (data == nullptr && port.info.size != 0) {
-    throw Failure(CD_ERROR_ARGUMENT, "the buffer is NULL");
-  }
-}
-
 // The loader never looks in the current folder for a name that has no slash.
 std::string LoaderPath(const std::string& path) {
   const bool bare = path.find('/') == std::string::npos;
@@ -97,22 +59,8 @@ std::string LoaderPath(const std::string& path) {
 
 using namespace crossdeploy;
 
-struct cd_model {
-  explicit cd_model(const std::string& path) : model(OpenModel(path)) {
-    for (const TensorSpec& spec : model->description().inputs) inputs.emplace_back(spec);
-    for (const TensorSpec& spec : model->description().outputs) outputs.emplace_back(spec);
-    SetThreads(0);
-  }
-
-  void SetThreads(int count) {
-    if (count == 0) count = model->description().threads;
-    threads = count != 0 ? count : DefaultThreadCount();
-  }
-
-  std::unique_ptr<Model> model;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  int threads;
+struct cd_model : Handle {
+  using Handle::Handle;
 };
 
 int cd_api_version(void) { return CD_API_VERSION; }
@@ -138,88 +86,103 @@ cd_status cd_model_open(const char* path, cd_model** model) {
   });
 }
 
-void cd_model_close(cd_model* model) { delete model; }
+void cd_model_close(cd_model* model) {
+  // In a forked child, even freeing an accelerator's memory could hang.
+  if (model != nullptr && !model->LostItsDriver()) delete model;
+}
 
 const char* cd_model_name(const cd_model* model) {
-  return model != nullptr ? model->model->description().name.c_str() : "";
+  return model != nullptr ? model->description().name.c_str() : "";
 }
 
 const char* cd_model_notice(const cd_model* model) {
-  return model != nullptr ? model->model->description().notice.c_str() : "";
+  return model != nullptr ? model->description().notice.c_str() : "";
 }
 
 const char* cd_model_describe(const cd_model* model) {
-  return model != nullptr ? model->model->description().json.c_str() : "";
+  return model != nullptr ? model->description().json.c_str() : "";
 }
 
 const cd_gpu_info* cd_model_gpu(cd_model* model) {
-  return model != nullptr ? model->model->DescribeGpu() : nullptr;
+  return model != nullptr ? model->DescribeGpu() : nullptr;
 }
 
 size_t cd_model_input_count(const cd_model* model) {
-  return model != nullptr ? model->inputs.size() : 0;
+  return model != nullptr ? model->inputs().size() : 0;
 }
 
 size_t cd_model_output_count(const cd_model* model) {
-  return model != nullptr ? model->outputs.size() : 0;
+  return model != nullptr ? model->outputs().size() : 0;
 }
 
 const cd_tensor_info* cd_model_input_info(const cd_model* model, size_t index) {
   const cd_tensor_info* info = nullptr;
-  GuardModel("describe an input of", model, [&] { info = &PortAt(model->inputs, index).info; });
+  GuardModel("describe an input of", model, [&] { info = &PortAt(model->inputs(), index).info; });
   return info;
 }
 
 const cd_tensor_info* cd_model_output_info(const cd_model* model, size_t index) {
   const cd_tensor_info* info = nullptr;
-  GuardModel("describe an output of", model, [&] { info = &PortAt(model->outputs, index).info; });
+  GuardModel("describe an output of", model, [&] { info = &PortAt(model->outputs(), index).info; });
   return info;
 }
 
+cd_status cd_model_input_index(const cd_model* model, const char* name, size_t* index) {
+  return GuardModel("find an input of", model, [&] { FindPort(model->inputs(), name, index); });
+}
+
+cd_status cd_model_output_index(const cd_model* model, const char* name, size_t* index) {
+  return GuardModel("find an output of", model, [&] { FindPort(model->outputs(), name, index); });
+}
+
+size_t cd_model_label_count(const cd_model* model) {
+  return model != nullptr ? model->description().labels.size() : 0;
+}
+
+const char* cd_model_label(const cd_model* model, size_t index) {
+  const char* label = nullptr;
+  GuardModel("get a label of", model, [&] {
+    CheckIndex(index, cd_model_label_count(model));
+    label = model->description().labels[index].c_str();
+  });
+  return label;
+}
+
 cd_status cd_model_set_threads(cd_model* model, int count) {
-  return GuardModel("set the threads of", model, [&] {
-    if (count < 0 || count > kMaxThreads) {
-      throw Failure(CD_ERROR_ARGUMENT,
-                    "the count must be from 0 to " + std::to_string(kMaxThreads));
-    }
-    model->SetThreads(count);
+  return GuardModel("set the threads of", model, [&] { model->SetThreads(count); });
+}
+
+int cd_model_threads(const cd_model* model) { return model != nullptr ? model->threads() : 0; }
+
+cd_status cd_model_set_input(cd_model* model, size_t index, const void* data, size_t size) {
+  return GuardModel("set an input of", model, [&] { model->SetInput(index, data, size); });
+}
+
+cd_status cd_model_set_image(cd_model* model, size_t index, const cd_image* image,
+                             cd_image_mapping* mapping) {
+  return GuardModel("set an image of", model, [&] {
+    if (image == nullptr) throw Failure(CD_ERROR_ARGUMENT, "the frame is NULL");
+    const cd_image_mapping found = model->SetImage(index, *image);
+    if (mapping != nullptr) *mapping = found;
   });
 }
 
-int cd_model_threads(const cd_model* model) { return model != nullptr ? model->threads : 0; }
+cd_status cd_model_bind_input(cd_model* model, size_t index, const void* data, size_t size) {
+  return GuardModel("bind an input of", model, [&] { model->BindInput(index, data, size); });
+}
 
-cd_status cd_model_set_input(cd_model* model, size_t index, const void* data, size_t size) {
-  return GuardModel("set an input of", model, [&] {
-    const Port& input = PortAt(model->inputs, index);
-    CheckBuffer(input, data, size, size == input.info.size);
-    model->model->SetInput(index, data, size);
-    model->inputs[index].filled = true;
-  });
+cd_status cd_model_bind_output(cd_model* model, size_t index, void* data, size_t capacity) {
+  return GuardModel("bind an output of", model, [&] { model->BindOutput(index, data, capacity); });
+}
+
+int cd_model_output_in_place(const cd_model* model, size_t index) {
+  return index < cd_model_output_count(model) && model->IsInPlace(index);
 }
 
 cd_status cd_model_run(cd_model* model) {
-  return GuardModel("run", model, [&] {
-    for (const Port& input : model->inputs) {
-      if (input.filled) continue;
-      throw Failure(CD_ERROR_STATE, std::string("input ") + input.info.name + " is not set");
-    }
-    for (Port& output : model->outputs) output.filled = false;
-    const ThreadScope threads(model->threads);
-    model->model->Run();
-    for (size_t i = 0; i < model->outputs.size(); ++i) {
-      Port& output = model->outputs[i];
-      std::copy_n(model->model->OutputShape(i), output.shape.size(), output.shape.begin());
-      output.Measure();
-      output.filled = true;
-    }
-  });
+  return GuardModel("run", model, [&] { model->Run(); });
 }
 
 cd_status cd_model_get_output(const cd_model* model, size_t index, void* data, size_t capacity) {
-  return GuardModel("get an output of", model, [&] {
-    const Port& output = PortAt(model->outputs, index);
-    if (!output.filled) throw Failure(CD_ERROR_STATE, "it needs a successful cd_model_run first");
-    CheckBuffer(output, data, capacity, capacity >= output.info.size);
-    model->model->GetOutput(index, data, output.info.size);
-  });
+  return GuardModel("get an output of", model, [&] { model->GetOutput(index, data, capacity); });
 }

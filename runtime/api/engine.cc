@@ -83,7 +83,12 @@ class EngineModel final : public Model {
     if (size != 0) std::memcpy(inputs_.data[index], data, size);
   }
 
-  void Run() override { Check(table_.run(state_.get(), &model_)); }
+  void* InputMemory(size_t index) override { return inputs_.data[index]; }
+
+  void Run(const Bindings& bound) override {
+    CopyBoundInputs(bound);
+    Check(table_.run(state_.get(), &model_));
+  }
 
   const int64_t* OutputShape(size_t index) const override { return outputs_.infos[index].shape; }
 

@@ -14,7 +14,9 @@
 #include "engine.h"
 #include "failure.h"
 #include "gpu.h"
+#include "labels.h"
 #include "library.h"
+#include "output_allocator.h"
 #include "thread_pool.h"
 #include "unpack.h"
 
@@ -35,6 +37,26 @@ T Field(const json::Object& object, const char* key, std::optional<T> fallback =
   throw Failure(CD_ERROR_LOAD, std::string("its description has no valid \"") + key + '"');
 }
 
+ImageSpec ReadImage(const json::Object& image) {
+  const auto numbers = [&](const char* key) {
+    std::vector<double> values;
+    for (const ffi::Any& item : Field<json::Array>(image, key))
+      values.push_back(item.cast<double>());
+    return values;
+  };
+  return {
+      .fit = Field<std::string>(image, "fit"),
+      .interpolation = Field<std::string>(image, "interpolation"),
+      .color = Field<std::string>(image, "color"),
+      .layout = Field<std::string>(image, "layout"),
+      .resize = static_cast<int>(Field<double>(image, "resize", 0)),
+      .pad = static_cast<int>(Field<double>(image, "pad", 0)),
+      .scale = Field<double>(image, "scale"),
+      .mean = numbers("mean"),
+      .std = numbers("std"),
+  };
+}
+
 std::vector<TensorSpec> ReadSpecs(const json::Array& list) {
   std::vector<TensorSpec> specs;
   for (const ffi::Any& item : list) {
@@ -46,6 +68,7 @@ std::vector<TensorSpec> ReadSpecs(const json::Array& list) {
     for (const ffi::Any& length : Field<json::Array>(object, "shape")) {
       spec.shape.push_back(length.cast<int64_t>());
     }
+    if (object.count("image") != 0) spec.image = ReadImage(Field<json::Object>(object, "image"));
   }
   return specs;
 }
@@ -95,6 +118,7 @@ Description ReadDescription(const Library& library) {
       .inputs = ReadSpecs(Field<json::Array>(root, "inputs")),
       .outputs = ReadSpecs(Field<json::Array>(root, "outputs")),
       .engine = ReadTexts(Field<json::Object>(root, "engine", json::Object())),
+      .labels = ReadLabels(library),
   };
 }
 
@@ -125,6 +149,16 @@ bool Matches(const Tensor& tensor, const TensorSpec& spec) {
                     [](int64_t stated, int64_t real) { return stated < 0 || stated == real; });
 }
 
+// A tensor like `like` in the caller's memory.
+Tensor Borrow(const Tensor& like, void* data) {
+  struct Borrowed {
+    void AllocData(DLTensor* tensor) { tensor->data = data; }
+    void FreeData(DLTensor*) {}
+    void* data;
+  };
+  return Tensor::FromNDAlloc(Borrowed{data}, like.Shape(), like->dtype, kCpu);
+}
+
 // The model's main function, in a virtual machine of its own.
 class Machine {
  public:
@@ -138,14 +172,33 @@ class Machine {
     FunctionOf(machine, "vm_initialization")(int{device.device_type}, 0, allocator, int{kDLCPU}, 0,
                                              int{kPooled});
     main_ = FunctionOf(machine, "main");
-    if (device.device_type != kDLCPU) forget_ = FunctionOf(machine, "forget_outputs");
+    if (device.device_type == kDLCPU) {
+      allocator_.Attach(*executable_, machine);
+    } else {
+      forget_ = FunctionOf(machine, "forget_outputs");
+    }
     for (const TensorSpec& spec : description.inputs) {
       inputs_.push_back(Tensor::Empty(spec.shape, ffi::StringToDLDataType(spec.dtype), device));
     }
-    arguments_.assign(inputs_.begin(), inputs_.end());
+    given_ = inputs_;
+    arguments_.assign(given_.begin(), given_.end());
   }
 
   std::vector<Tensor>& inputs() { return inputs_; }
+
+  // For the CPU: makes the next run use the caller's memory.
+  void Bind(const Bindings& bound) {
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      void* data = bound.inputs[index].data;
+      if (data == nullptr) {
+        given_[index] = inputs_[index];
+      } else if (data != given_[index]->data) {
+        given_[index] = Borrow(inputs_[index], data);
+      }
+      arguments_[index] = given_[index];
+    }
+    allocator_.StartRun(bound.outputs);
+  }
 
   std::vector<Tensor> Run() {
     ffi::Any result;
@@ -174,9 +227,11 @@ class Machine {
  private:
   const Description& description_;
   const std::shared_ptr<ffi::Module> executable_;
+  OutputAllocator allocator_;  // Before the functions: the machine keeps its latest outputs.
   ffi::Function main_;
   ffi::Function forget_;
   std::vector<Tensor> inputs_;
+  std::vector<Tensor> given_;  // Each is the input's own tensor, or the caller's memory.
   std::vector<ffi::AnyView> arguments_;
 };
 
@@ -222,16 +277,32 @@ class CpuModel final : public MachineModel {
     if (size != 0) machine_.inputs()[index].CopyFromBytes(data, size);
   }
 
-  void Run() override {
+  void* InputMemory(size_t index) override { return machine_.inputs()[index]->data; }
+
+  void Run(const Bindings& bound) override {
     outputs_.clear();  // First, so that this run can reuse their memory.
+    machine_.Bind(bound);
     outputs_ = machine_.Run();
-    for (Tensor& output : outputs_) {
-      // A model may hand back a view of its input, which the next SetInput would change.
-      const auto shares_data = [&](const Tensor& input) { return input->data == output->data; };
-      if (std::any_of(machine_.inputs().begin(), machine_.inputs().end(), shares_data)) {
-        output = output.CopyTo(kCpu);
-      }
+    for (size_t index = 0; index < outputs_.size(); ++index) {
+      if (IsBorrowed(index, bound)) outputs_[index] = outputs_[index].CopyTo(kCpu);
     }
+  }
+
+  const void* OutputMemory(size_t index) const override {
+    return static_cast<const char*>(outputs_[index]->data) + outputs_[index]->byte_offset;
+  }
+
+ private:
+  // A model may hand back a view of an input or of another output, which the caller could change.
+  bool IsBorrowed(size_t index, const Bindings& bound) {
+    const void* data = OutputMemory(index);
+    if (data == bound.outputs[index].data) return false;
+    const size_t size = ffi::GetDataSize(*outputs_[index].operator->());
+    const auto holds = [&](const Binding& binding) { return binding.Overlaps(data, size); };
+    const auto is_base = [&](const Tensor& input) { return input->data == outputs_[index]->data; };
+    return std::any_of(bound.inputs.begin(), bound.inputs.end(), holds) ||
+           std::any_of(bound.outputs.begin(), bound.outputs.end(), holds) ||
+           std::any_of(machine_.inputs().begin(), machine_.inputs().end(), is_base);
   }
 };
 
@@ -248,7 +319,8 @@ class GpuModel final : public MachineModel {
     if (size != 0) gpu_.Check(table_.upload(machine_.inputs()[index]->data, 0, data, size));
   }
 
-  void Run() override {
+  void Run(const Bindings& bound) override {
+    CopyBoundInputs(bound);
     const std::lock_guard lock(gpu_.running);
     outputs_.clear();
     const std::vector<Tensor> results = machine_.Run();
@@ -281,6 +353,15 @@ class GpuModel final : public MachineModel {
 std::unique_ptr<Model> OpenModel(const std::string& path) {
   const Library library = OpenLibrary(path);
   Description description = ReadDescription(library);
+  if (description.backend != "cpu") {
+    static const int first_use = ForkCount();
+    if (first_use != ForkCount()) {
+      throw Failure(
+          CD_ERROR_STATE,
+          "this process was forked after its parent opened an accelerator, and drivers do "
+          "not survive that; fork before opening any model, or start a new program");
+    }
+  }
   if (!description.engine.empty()) return OpenWithEngine(library, std::move(description));
   if (Gpu* gpu = Gpu::Named(description.backend)) {
     return std::make_unique<GpuModel>(library, std::move(description), *gpu);

@@ -5,10 +5,13 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "crossdeploy.h"
+#include "image.h"
 
 namespace crossdeploy {
 
@@ -17,6 +20,7 @@ struct TensorSpec {
   std::string dtype;
   size_t element_size;
   std::vector<int64_t> shape;
+  std::optional<ImageSpec> image;  // Set for an input that takes frames.
 };
 
 // What a model says about itself in its symbol `cd_model_description`.
@@ -29,6 +33,25 @@ struct Description {
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   std::map<std::string, std::string> engine;  // Empty unless a vendor's runtime runs the model.
+  std::vector<std::string> labels;
+};
+
+// The caller's memory for an input or an output. `data` is null if there is none.
+struct Binding {
+  bool Overlaps(const void* other, size_t other_size) const {
+    const auto own = reinterpret_cast<uintptr_t>(data), start = reinterpret_cast<uintptr_t>(other);
+    return size != 0 && other_size != 0 &&
+           (own < start ? start - own < size : own - start < other_size);
+  }
+
+  void* data = nullptr;
+  size_t size = 0;
+};
+
+// One for each input and each output.
+struct Bindings {
+  std::span<const Binding> inputs;
+  std::span<const Binding> outputs;
 };
 
 // Failures are exceptions. Indices, sizes and the order of calls are the caller's to check.
@@ -38,10 +61,23 @@ class Model {
 
   virtual const Description& description() const = 0;
   virtual void SetInput(size_t index, const void* data, size_t size) = 0;
-  virtual void Run() = 0;
+  // Where an input may be written in place of SetInput, or null if it is not in the CPU's memory.
+  virtual void* InputMemory(size_t) { return nullptr; }
+  // Reads the bound inputs from their buffers. It may write bound outputs to theirs.
+  virtual void Run(const Bindings& bound) = 0;
+  // Where an output of the latest run is, or null if only GetOutput can reach it.
+  virtual const void* OutputMemory(size_t) const { return nullptr; }
   virtual const int64_t* OutputShape(size_t index) const = 0;
   virtual void GetOutput(size_t index, void* data, size_t size) const = 0;
   virtual const cd_gpu_info* DescribeGpu() { return nullptr; }
+
+ protected:
+  void CopyBoundInputs(const Bindings& bound) {
+    for (size_t index = 0; index < bound.inputs.size(); ++index) {
+      const Binding& input = bound.inputs[index];
+      if (input.data != nullptr) SetInput(index, input.data, input.size);
+    }
+  }
 };
 
 // Returns a model that TVM's virtual machine runs, or an engine if its description asks for one.

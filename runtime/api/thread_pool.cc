@@ -1,5 +1,6 @@
 #include "thread_pool.h"
 
+#include <pthread.h>
 #include <tvm/ffi/c_api.h>
 #include <tvm/runtime/c_backend_api.h>
 
@@ -105,6 +106,7 @@ class Pool {
   ~Pool() { Stop(); }
 
   const Cores& cores() const { return cores_; }
+  bool has_workers() const { return !workers_.empty(); }
 
   // Whether a team of this size should keep off some of the CPUs.
   bool KeepsToBigCores(int count) const {
@@ -165,14 +167,32 @@ class Pool {
 };
 
 // Each calling thread has a pool, which all the models that it runs share.
+thread_local std::unique_ptr<Pool> own_pool;
+
 Pool& ThisThreadsPool() {
-  thread_local const auto pool = std::make_unique<Pool>();
-  return *pool;
+  if (!own_pool) own_pool = std::make_unique<Pool>();
+  return *own_pool;
 }
+
+int fork_count = 0;
+
+// A child has none of the workers, so it must neither wait for them nor join them at exit.
+void AbandonPool() {
+  static Pool* volatile abandoned;  // Keeps a leak checker quiet.
+  abandoned = own_pool.release();
+  static_cast<void>(abandoned);
+  ++fork_count;
+}
+
+[[maybe_unused]] const int kWatchesForks = pthread_atfork(nullptr, nullptr, AbandonPool);
 
 thread_local int scope_count = 0;
 
 }  // namespace
+
+int ForkCount() { return fork_count; }
+
+bool HasWorkers() { return ThisThreadsPool().has_workers(); }
 
 int DefaultThreadCount() { return std::min(ThisThreadsPool().cores().big_count, kMaxThreads); }
 

@@ -15,6 +15,12 @@ int DefaultThreadCount();
 // How many threads the calling thread's parallel loops use now.
 int CurrentThreadCount();
 
+// How many times this process has been forked off since the library was loaded.
+int ForkCount();
+
+// Whether the calling thread has workers.
+bool HasWorkers();
+
 // While it lives, the calling thread's parallel loops use `count` threads, and that thread keeps to
 // the big cores if they are enough: the loops are split evenly, so the slowest core sets the pace.
 class ThreadScope {

@@ -1,7 +1,7 @@
 /* crossdeploy's C API: open a compiled model, set its inputs, run it, read its outputs.
  *
  * - Link with -ltvm_runtime. The header serves C99 and later, and C++.
- * - Buffers belong to the caller: the library copies from and to them, and keeps no pointer.
+ * - Buffers belong to the caller. The library keeps a pointer only to those that are bound.
  * - Pointers that the library returns for a model stay valid until that model is closed.
  * - A handle serves one thread at a time. Different handles may be used at the same time.
  * - No exception leaves the library. After a failure, cd_last_error() says what went wrong.
@@ -14,7 +14,13 @@
 #include <stdint.h>
 
 /* Goes up by one whenever something is added to this file. */
-#define CD_API_VERSION 2
+#define CD_API_VERSION 3
+
+/* The address of a bound buffer is a multiple of this. */
+#define CD_ALIGNMENT 64
+
+/* The most pixels that a frame may have on a side. */
+#define CD_MAX_IMAGE_SIDE 32768
 
 #define CD_API __attribute__((visibility("default")))
 
@@ -59,6 +65,58 @@ typedef struct cd_gpu_info {
   uint64_t compiled;   /* programs that were not in the kernel cache */
 } cd_gpu_info;
 
+/* How a frame's pixels are stored. Every sample is one byte. */
+typedef int cd_pixel_format;
+enum {
+  CD_PIXEL_RGB = 1,
+  CD_PIXEL_BGR = 2,
+  CD_PIXEL_RGBA = 3, /* Android's ARGB_8888 bitmaps too. Alpha is ignored. */
+  CD_PIXEL_BGRA = 4,
+  CD_PIXEL_GRAY = 5,
+  CD_PIXEL_NV12 = 6, /* a plane of Y, then one of U and V in pairs, at half the width and height */
+  CD_PIXEL_NV21 = 7, /* the same with V before U */
+  CD_PIXEL_YUV420 = 8, /* planes of Y, U and V: I420, and Android's YUV_420_888 */
+  CD_PIXEL_YUYV = 9,   /* one plane: Y, U, Y, V for each two pixels */
+  CD_PIXEL_UYVY = 10
+};
+
+/* The matrix that turns YUV into RGB, and whether Y spans 16 to 235 (limited) or 0 to 255. */
+typedef int cd_color_space;
+enum {
+  CD_COLOR_BT601_LIMITED = 0, /* most V4L2 cameras, and what OpenCV assumes */
+  CD_COLOR_BT601_FULL = 1,    /* JPEG, and Android's cameras */
+  CD_COLOR_BT709_LIMITED = 2, /* HD video */
+  CD_COLOR_BT709_FULL = 3
+};
+
+typedef struct cd_plane {
+  const void* data;
+  size_t size;         /* bytes that may be read at `data`; the last row needs no padding */
+  size_t row_stride;   /* bytes from one row to the next, or 0 if rows have no padding */
+  size_t pixel_stride; /* bytes from one pixel to the next, or 0 if pixels have no padding */
+} cd_plane;
+
+/* A frame. Start from zeros, and set `struct_size` to sizeof(cd_image). Where a later plane's
+ * `data` is NULL, it follows the plane before it in the same buffer. */
+typedef struct cd_image {
+  size_t struct_size;
+  cd_pixel_format format;
+  int width; /* as stored, before any rotation */
+  int height;
+  cd_color_space color_space; /* for the YUV formats */
+  int rotation;               /* clockwise degrees that make it upright: 0, 90, 180 or 270 */
+  int mirror;                 /* not 0 to swap left and right, after the rotation */
+  cd_plane planes[3];
+} cd_image;
+
+/* Where the point (x, y) of the model's input lies in the frame as it is stored:
+ * (xx * x + xy * y + x0, yx * x + yy * y + y0). Both count pixels from the top left corner, so
+ * the centre of the first pixel is (0.5, 0.5). */
+typedef struct cd_image_mapping {
+  double xx, xy, x0;
+  double yx, yy, y0;
+} cd_image_mapping;
+
 /* The CD_API_VERSION that the library was built with. */
 CD_API int cd_api_version(void);
 
@@ -94,6 +152,16 @@ CD_API size_t cd_model_output_count(const cd_model* model);
 CD_API const cd_tensor_info* cd_model_input_info(const cd_model* model, size_t index);
 CD_API const cd_tensor_info* cd_model_output_info(const cd_model* model, size_t index);
 
+/* Store the index of the input or output called `name`. If there is none, they give
+ * CD_ERROR_ARGUMENT, and the message lists the names. */
+CD_API cd_status cd_model_input_index(const cd_model* model, const char* name, size_t* index);
+CD_API cd_status cd_model_output_index(const cd_model* model, const char* name, size_t* index);
+
+/* The names of the classes, in UTF-8, from the model file's `labels`. The count is 0 if it has
+ * none. A label is NULL if the index is out of range. */
+CD_API size_t cd_model_label_count(const cd_model* model);
+CD_API const char* cd_model_label(const cd_model* model, size_t index);
+
 /* How many threads a run uses, the caller's included: from 1 to 256, or 0 for the default, which
  * is the board file's count or else one for each big core. It may change between runs. */
 CD_API cd_status cd_model_set_threads(cd_model* model, int count);
@@ -101,6 +169,24 @@ CD_API int cd_model_threads(const cd_model* model);
 
 /* `size` must equal the input's. The input keeps its value until it is set again. */
 CD_API cd_status cd_model_set_input(cd_model* model, size_t index, const void* data, size_t size);
+
+/* Sets an input from a frame, as the model file's `image` says: converts its colours, turns it
+ * upright, fits, resizes and normalises it. `mapping` may be NULL. */
+CD_API cd_status cd_model_set_image(cd_model* model, size_t index, const cd_image* image,
+                                    cd_image_mapping* mapping);
+
+/* Makes each run read an input from `data`, which the library never writes to. `size` must equal
+ * the input's, and `data` must be a multiple of CD_ALIGNMENT. The binding lasts until the input is
+ * set or bound again. NULL ends it, and leaves the input not set. */
+CD_API cd_status cd_model_bind_input(cd_model* model, size_t index, const void* data, size_t size);
+
+/* Makes each run leave an output at `data`, which must be a multiple of CD_ALIGNMENT and must not
+ * overlap another of this model's bound buffers. `capacity` must be at least the output's size; a
+ * run checks that where only a run can tell. NULL ends the binding. */
+CD_API cd_status cd_model_bind_output(cd_model* model, size_t index, void* data, size_t capacity);
+
+/* Not 0 if the latest run wrote this output straight into its bound buffer, with no copy. */
+CD_API int cd_model_output_in_place(const cd_model* model, size_t index);
 
 /* Returns when the outputs are ready. */
 CD_API cd_status cd_model_run(cd_model* model);

@@ -39,6 +39,29 @@ def types_model(folder):
     return write_model(folder, "types", model, f"inputs:\n{ranges}")
 
 
+def colors_model(folder):
+    """Takes frames. Gives its input less one as a flat list, and a score for each of three labels."""
+    nodes = [
+        node("Sub", "x one", "less"),
+        node("Reshape", "less flat", "values"),
+        node("GlobalAveragePool", "x", "means"),
+        node("Flatten", "means", "scores"),
+    ]
+    constants = {"one": np.float32(1), "flat": [-1]}
+    model = make_model(nodes, {"x": [1, 3, 192, 256]}, ["values", "scores"], constants)
+    settings = "labels: colors.txt\ninputs: {x: {image: {fit: letterbox, scale: 1, pad: 9}}}\n"
+    file = write_model(folder, "colors", model, settings)
+    (folder / "colors.txt").write_text('red\nvert "pré"\nblue\n', encoding="utf-8")
+    return file
+
+
+def lookup_model(folder):
+    """Twice each index's square, from a table of four."""
+    nodes = [node("Gather", "squares i", "square"), node("Add", "square square", "y")]
+    model = make_model(nodes, {"i": ([2], np.int64)}, ["y"], {"squares": np.float32([0, 1, 4, 9])})
+    return write_model(folder, "lookup", model)
+
+
 @dataclass(frozen=True)
 class Built:
     path: Path

@@ -9,7 +9,7 @@ from crossdeploy.core.locations import home
 from crossdeploy.device.qemu import Qemu
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
-from runtime.bundles import Built, pick_model, sum_model, types_model
+from runtime.bundles import Built, colors_model, lookup_model, pick_model, sum_model, types_model
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +32,17 @@ def store(tmp_path_factory):
 def host(bundle, exact_models, tmp_path_factory):
     path = bundle("host", ",".join(exact_models.values()))
     return Built(path, platform.machine(), tmp_path_factory.mktemp("host"))
+
+
+@pytest.fixture(scope="session")
+def colors(shared):
+    """A compiled model that takes frames and has labels, for this machine. lookup.so is beside it."""
+    folder = shared.folder / "colors-model"
+    with locked(folder.with_suffix(".lock"), "another worker"):
+        if not folder.exists():
+            colors_model(folder)
+            lookup_model(folder)
+    return shared.bundle("host", f"{folder}/colors.yaml,{folder}/lookup.yaml") / "models/colors.so"
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from crossdeploy.core.archives import unpack
 from runtime.bundles import PROGRAMS
 
 CASES = ["describe", "two-models", "one-model-twice", "threads", "mistakes"]
+CASES += ["names", "bound-chain", "bound-mistakes", "replaced"]
 CALLER_PRINTS = (
     "ours: cannot run sum: input a:0 is not set\n"
     "theirs: the vendor needs a name\n"
@@ -30,8 +31,8 @@ def assert_quiet_success(result):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_api(host, api_test, case):
-    assert_quiet_success(host.run(api_test, case, host.model("sum"), host.model("pick")))
+def test_api(host, api_test, case, tmp_path):
+    assert_quiet_success(host.run(api_test, case, host.model("sum"), host.model("pick"), cwd=tmp_path))
 
 
 @pytest.mark.ci
@@ -41,8 +42,30 @@ def test_api_and_runner_under_asan(asan, tmp_path):
         ["gcc", "-fsanitize=address", PROGRAMS / "api_test.c", *asan.api_flags, "-o", program], check=True
     )
     for case in CASES:
-        assert_quiet_success(asan.run(program, case, asan.model("sum"), asan.model("pick")))
+        assert_quiet_success(asan.run(program, case, asan.model("sum"), asan.model("pick"), cwd=tmp_path))
     assert_quiet_success(asan.run("model_run", "--model=pick", "--repeat=3", "--output-dir", tmp_path))
+
+
+@pytest.fixture(scope="module")
+def camera_test(host):
+    host.zig("cc", PROGRAMS / "camera_test.c", *host.api_flags, "-o", host.scratch / "camera_test")
+    return host.scratch / "camera_test"
+
+
+@pytest.mark.parametrize("case", ["frames", "labels", "forks"])
+def test_a_model_that_takes_frames(host, camera_test, colors, case, tmp_path):
+    assert_quiet_success(host.run(camera_test, case, shutil.copy(colors, tmp_path)))
+
+
+def test_a_kernels_error_is_reported_and_the_handle_stays_usable(host, camera_test, colors):
+    assert_quiet_success(host.run(camera_test, "bad-data", colors.with_name("lookup.so")))
+
+
+def test_a_model_from_before_labels_were_built_in(host, camera_test, colors, tmp_path):
+    (tmp_path / "old.so").write_bytes(colors.read_bytes().replace(b"cd_model_labels", b"cd_model_unused"))
+    assert host.run(camera_test, "labels", tmp_path / "old.so").returncode == 1
+    shutil.copy(colors.with_suffix(".labels.txt"), tmp_path / "old.labels.txt")
+    assert_quiet_success(host.run(camera_test, "labels", tmp_path / "old.so"))
 
 
 def test_only_c_symbols_are_exported(host):

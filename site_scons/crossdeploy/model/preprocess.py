@@ -1,6 +1,7 @@
 """Turns a photo or a .npy file into a model's input, as the input's description says.
 
 Only integer and exactly rounded arithmetic is used, so the result is the same on every machine.
+On the board, runtime/api/image.cc does the same to frames, and the two must agree.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ _FILTERS = {
     "lanczos": "LANCZOS",
     "area": "BOX",
 }
+_MAX_FRAME_SIDE = 32768  # CD_MAX_IMAGE_SIDE
 
 Description = Mapping[str, Any]  # one of the "inputs" in a model's description
 
@@ -138,16 +140,15 @@ def _read_photo(file: Path) -> Image:
 def _fit(photo: Image, width: int, height: int, image: Mapping[str, Any]) -> Image:
     from PIL import Image
 
-    resample = Image.Resampling[_FILTERS[image["interpolation"]]]
+    whole = (0, 0, photo.width, photo.height)
     if image["fit"] == "stretch":
-        return photo.resize((width, height), resample)
+        return _resize(photo, width, height, whole, image)
     ratios = (width / photo.width, height / photo.height)
     if image["fit"] == "letterbox":
         size = [max(1, round(side * min(ratios))) for side in photo.size]
         canvas = Image.new(photo.mode, (width, height), (image["pad"],) * len(photo.mode))
-        canvas.paste(
-            photo.resize((size[0], size[1]), resample), ((width - size[0]) // 2, (height - size[1]) // 2)
-        )
+        corner = ((width - size[0]) // 2, (height - size[1]) // 2)
+        canvas.paste(_resize(photo, size[0], size[1], whole, image), corner)
         return canvas
     ratio = max(*ratios, image.get("resize", 0) / min(photo.size))
     size = [int(side * ratio + 1e-6) for side in photo.size]
@@ -160,4 +161,18 @@ def _fit(photo: Image, width: int, height: int, image: Mapping[str, Any]) -> Ima
         min((left + width) * across, photo.width),
         min((top + height) * down, photo.height),
     )
-    return photo.resize((width, height), resample, box)
+    return _resize(photo, width, height, box, image)
+
+
+def _resize(
+    photo: Image, width: int, height: int, box: tuple[float, float, float, float], image: Mapping[str, Any]
+) -> Image:
+    """Resize across and then down, as the board does. Pillow would choose, and the order shows at edges."""
+    from PIL import Image
+
+    resample = Image.Resampling[_FILTERS[image["interpolation"]]]
+    if photo.height > _MAX_FRAME_SIDE:  # no board takes it, and that order could need gigabytes
+        return photo.resize((width, height), resample, box)
+    left, top, right, bottom = box
+    narrowed = photo.resize((width, photo.height), resample, (left, 0, right, photo.height))
+    return narrowed.resize((width, height), resample, (0, top, width, bottom))

@@ -1,4 +1,4 @@
-"""Links a model's objects, and its description, into the library that the board opens."""
+"""Links a model's objects, its description and its labels into the library that the board opens."""
 
 from __future__ import annotations
 
@@ -16,13 +16,21 @@ __attribute__((visibility("default"))) const void* const cd_model_engine = cd_en
 """
 
 
-def link_model(out: Path, objects: Path, threads: int, argv: Sequence[Word], env: Mapping[str, Word]) -> None:
+def _text_symbol(name: str, text: bytes) -> str:
+    # As numbers, so that no name in a model can end the string.
+    numbers = ",".join(map(str, text + b"\0"))
+    return f'__attribute__((visibility("default"))) const unsigned char {name}[] = {{{numbers}}};\n'
+
+
+def link_model(
+    out: Path, objects: Path, threads: int, labels: Path | None, argv: Sequence[Word], env: Mapping[str, Word]
+) -> None:
     """`argv` links DESCRIPTION_SOURCE; the objects go just before it."""
     description = read_json(objects / "description.json")
     text = json.dumps(description | {"threads": threads}, sort_keys=True)
-    # As numbers, so that no name in a model can end the string.
-    numbers = ",".join(map(str, text.encode("ascii")))
-    source = f'__attribute__((visibility("default"))) const char cd_model_description[] = {{{numbers},0}};\n'
+    source = _text_symbol("cd_model_description", text.encode("ascii"))
+    if labels:
+        source += _text_symbol("cd_model_labels", labels.read_bytes())
     engine = f"/libcrossdeploy_{description['backend']}.so"
     if "engine" in description and any(spell(word).endswith(engine) for word in argv):
         source += _NEEDS_ENGINE

@@ -14,10 +14,12 @@ from crossdeploy.config.request import Request
 from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import SHIPPED, distribution, installed_version
 from crossdeploy.core.steps import Built, Pinned, Step, variant_name
+from crossdeploy.native import decoder
 from crossdeploy.native.commands import Word
 from crossdeploy.native.compiler import Compiler
 from crossdeploy.native.model_library import DESCRIPTION_SOURCE
 from crossdeploy.native.steps import RUN_COMPILER, Recipe, compile_step, link_step
+from crossdeploy.provision.store import Store
 
 SOURCES = SHIPPED / "runtime"
 LIBRARY = "libtvm_runtime.so"
@@ -25,7 +27,7 @@ RUN_PATH = "-Wl,-rpath,$ORIGIN/../lib"
 _WHEELS = {"tvm": "apache-tvm", "tvm_ffi": "apache-tvm-ffi"}
 # The slowest come first: one that starts last leaves the other cores idle.
 _TVM_ALONE = ("tvm/runtime.cc", "tvm/ffi.cc")
-_LIBRARY_UNITS = (*_TVM_ALONE, "library.cc")
+_LIBRARY_UNITS = (*_TVM_ALONE, "library.cc", "api/image.cc")
 _RPC_UNIT = "tvm/rpc.cc"
 _PROGRAM_UNITS = {"tvm_rpc": "server/main.c", "model_run": "runner/*.c"}
 _INCLUDE = re.compile(r'#\s*include\s*["<]([^">]+)[">]')
@@ -39,6 +41,7 @@ class Runtime:
     programs: tuple[Built, ...]
     units: tuple[Step, ...]
     probe: Step
+    licenses: tuple[tuple[Built, str], ...]  # of what its programs hold, with their names in the bundle
     where: str  # its architecture and toolchain, for people
 
 
@@ -93,7 +96,12 @@ def _own_headers(source: Path) -> list[Path]:
 
 
 def plan_runtime(
-    compiler: Compiler, board: Board, request: Request, after: tuple[Step, ...], omit: Collection[str] = ()
+    compiler: Compiler,
+    board: Board,
+    request: Request,
+    store: Store,
+    after: tuple[Step, ...],
+    omit: Collection[str] = (),
 ) -> Runtime:
     """Nothing here depends on the board's name or CPU, so boards with one ABI share these steps."""
     recipe = Recipe(compiler, request.variant)
@@ -102,12 +110,17 @@ def plan_runtime(
     probe = _plan_probe(recipe, board, folder, where, after)
     first = after if compiler.builds_own_library else (*after, probe)
     units: list[Built] = []
+    licenses: list[tuple[Built, str]] = []
 
     def objects(*patterns: str) -> list[Built]:
         made = []
         for source in (file for pattern in patterns for file in sorted(SOURCES.glob(pattern))):
             name = source.relative_to(SOURCES).as_posix()
             flags = (*runtime_flags(), *(("-w",) if name in _TVM_ALONE else ("-Wall", "-Wextra")))
+            if name == decoder.UNIT:
+                stb = decoder.plan_decoder(store, request.build_dir)
+                flags = (*flags, "-isystem", stb / "")
+                licenses.append((stb / decoder.LICENSE, decoder.LICENSE_IN_BUNDLE))
             subject, headers = f"runtime/{name} ({where})", _own_headers(source)
             unit = folder / name.replace("/", "-")
             made.append(compile_step(recipe, unit, subject, source, flags, headers, request.launcher, first))
@@ -137,6 +150,7 @@ def plan_runtime(
         programs=programs,
         units=steps,
         probe=probe,
+        licenses=tuple(licenses),
         where=where,
     )
 
@@ -216,7 +230,12 @@ def plan_accelerator(
 
 
 def plan_model_library(
-    runtime: Runtime, name: str, objects: Built, board: Board, libraries: Sequence[Built] = ()
+    runtime: Runtime,
+    name: str,
+    objects: Built,
+    board: Board,
+    libraries: Sequence[Built] = (),
+    labels: Built | None = None,
 ) -> Built:
     file, recipe = f"{name}.so", runtime.recipe
     words: list[Word] = ["-fPIC", DESCRIPTION_SOURCE, *libraries, runtime.library, RUN_PATH]
@@ -227,6 +246,12 @@ def plan_model_library(
         subject=f"{file} ({board.cpu.name})",
         folder=runtime.folder / "models" / f"{name}-{variant}",
         function="crossdeploy.native.model_library:link_model",
-        arguments={"objects": objects, "threads": board.threads, "argv": argv, "env": recipe.compiler.env},
+        arguments={
+            "objects": objects,
+            "threads": board.threads,
+            "labels": labels,
+            "argv": argv,
+            "env": recipe.compiler.env,
+        },
     )
     return step / file

@@ -78,6 +78,14 @@ class Store:
             )
         return root
 
+    def conda_archive(self, file: str, sha256: str, what: str) -> Path:
+        """Return one conda-forge file, SUBDIR/NAME.conda, without the packages that it depends on."""
+        path = self.home / "downloads" / sha256 / Path(file).name
+        self.lock.check(what, {"file": path.name, "sha256": sha256})
+        if is_whole(path, sha256):  # asking for the channel's address would slow every build
+            return path
+        return self.download(Source(url=conda.channel_address() + file, sha256=sha256), what)
+
     def tool_environment(self, requirements: Sequence[str], what: str, place: object = None) -> Path:
         """Return the Python of a virtual environment that holds these pinned requirements."""
         self.lock.check(what, {"requirements": list(requirements)})

@@ -86,7 +86,7 @@ class Assembly:
         board, tools, request, store = self.board, self.tools, self.request, self.store
         name = bundle_name(board.name, self.models, self.backend, request.variant, self.spec.name)
         versioned = "-".join(filter(None, (name, self.spec.version)))
-        runtime = plan_runtime(tools.runtime, board, request, self.after, self.spec.omit)
+        runtime = plan_runtime(tools.runtime, board, request, store, self.after, self.spec.omit)
         packages = plan_packages(board, tools, request, store, runtime.probe)
         parts = parts_of(
             self.backend, Site(board=board, tools=tools, runtime=runtime, request=request, store=store)
@@ -102,7 +102,7 @@ class Assembly:
         products = {product: workshop.plan(product) for product in self.products}
         model_libraries = {
             plan.model.name: plan_model_library(
-                runtime, plan.model.name, plan.objects, board, parts.libraries
+                runtime, plan.model.name, plan.objects, board, parts.libraries, _labels(plan)
             )
             for plan in self.models
         }
@@ -124,6 +124,7 @@ class Assembly:
                 "launcher": tools.static and plan_launcher(tools.static, board, request, self.after),
                 "copies": [
                     *self._copies(),
+                    *runtime.licenses,
                     *parts.copies,
                     *([(kernel.licenses, "licenses/kernel")] if kernel else []),
                 ],
@@ -248,6 +249,10 @@ def bundle_name(
     if own_name:
         return "-".join([own_name, board, *suffixes])
     return "-".join([board, "+".join(plan.model.name for plan in models) or "runtime", *suffixes])
+
+
+def _labels(plan: ModelPlan) -> Built | None:
+    return plan.extras.step / f"extras/{plan.model.name}.labels.txt" if plan.model.labels else None
 
 
 def _model_facts(plan: ModelPlan) -> dict[str, Any]:

@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "expect.h"
 
@@ -142,6 +144,105 @@ static void mistakes(void) {
   cd_model_close(sum);
 }
 
+static void names(void) {
+  cd_model* sum = open_model(sum_path);
+  size_t index = 9;
+  EXPECT(cd_model_input_index(sum, "b=1", &index) == CD_OK && index == 1);
+  EXPECT(cd_model_output_index(sum, "the\"total", &index) == CD_OK && index == 0);
+  EXPECT(refused(cd_model_input_index(sum, "copy", &index), CD_ERROR_ARGUMENT, "has: a:0, b=1"));
+  EXPECT(refused(cd_model_output_index(sum, NULL, &index), CD_ERROR_ARGUMENT, "NULL"));
+  EXPECT(refused(cd_model_output_index(sum, "copy", NULL), CD_ERROR_ARGUMENT, "NULL"));
+  EXPECT(cd_model_label_count(sum) == 0 && cd_model_label(sum, 0) == NULL);
+  const cd_image image = {.struct_size = sizeof image};
+  EXPECT(refused(cd_model_set_image(sum, 0, &image, NULL), CD_ERROR_ARGUMENT, "inputs.a:0.image"));
+  cd_model_close(sum);
+}
+
+/* The first handle's total feeds the second, and the second's feeds the first on the next round. */
+static void bound_chain(void) {
+  cd_model* models[2] = {open_model(sum_path), open_model(sum_path)};
+  _Alignas(CD_ALIGNMENT) float there[24] = {0}, back[24], copy[24];
+  float* ones = mmap(NULL, 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  for (int i = 0; i < 4; ++i) ones[i] = 1;
+  EXPECT(mprotect(ones, 16, PROT_READ) == 0);
+  for (int i = 0; i < 2; ++i) {
+    EXPECT(cd_model_bind_input(models[i], 0, i == 0 ? there : back, 96) == CD_OK);
+    EXPECT(cd_model_bind_input(models[i], 1, ones, 16) == CD_OK);
+    EXPECT(cd_model_bind_output(models[i], 0, i == 0 ? back : there, 96) == CD_OK);
+  }
+  for (int run = 0; run < 6; ++run) {
+    EXPECT(cd_model_run(models[run % 2]) == CD_OK && cd_model_output_in_place(models[run % 2], 0));
+  }
+  for (int i = 0; i < 24; ++i) EXPECT(there[i] == 6 && back[i] == 5);
+  /* Output 1 is the input itself, as it was during the run. */
+  EXPECT(cd_model_get_output(models[0], 1, copy, 96) == CD_OK && copy[23] == 4);
+  EXPECT(cd_model_bind_output(models[0], 1, copy, 96) == CD_OK && cd_model_run(models[0]) == CD_OK);
+  EXPECT(copy[23] == 6 && back[23] == 7);
+  EXPECT(cd_model_get_output(models[0], 0, copy, 96) == CD_OK && copy[23] == 7);
+
+  for (size_t i = 0; i < 2; ++i) EXPECT(cd_model_bind_output(models[0], i, NULL, 0) == CD_OK);
+  EXPECT(refused(cd_model_get_output(models[0], 0, copy, 96), CD_ERROR_STATE, "cd_model_run"));
+  check_sum(models[0], 100); /* Setting an input ends its binding. */
+  EXPECT(there[23] == 6 && back[23] == 7 && !cd_model_output_in_place(models[0], 0));
+  for (int i = 0; i < 2; ++i) cd_model_close(models[i]);
+}
+
+static void bound_mistakes(void) {
+  cd_model* sum = open_model(sum_path);
+  _Alignas(CD_ALIGNMENT) float data[64] = {0};
+  check_sum(sum, 1);
+  EXPECT(refused(cd_model_bind_input(sum, 0, data + 4, 96), CD_ERROR_ARGUMENT, "multiple of 64"));
+  EXPECT(refused(cd_model_bind_output(sum, 0, data + 4, 96), CD_ERROR_ARGUMENT, "multiple of 64"));
+  EXPECT(refused(cd_model_bind_input(sum, 0, data, 100), CD_ERROR_ARGUMENT, "has 96 bytes"));
+  EXPECT(refused(cd_model_bind_output(sum, 0, data, 95), CD_ERROR_ARGUMENT, "has 96 bytes"));
+  EXPECT(refused(cd_model_bind_output(sum, 2, data, 96), CD_ERROR_ARGUMENT, "no index 2"));
+  EXPECT(cd_model_bind_input(sum, 0, data, 96) == CD_OK);
+  EXPECT(cd_model_bind_output(sum, 0, data + 16, 96) == CD_OK);
+  EXPECT(refused(cd_model_run(sum), CD_ERROR_ARGUMENT, "overlaps that of input a:0"));
+  EXPECT(cd_model_bind_input(sum, 0, NULL, 0) == CD_OK);
+  EXPECT(refused(cd_model_run(sum), CD_ERROR_STATE, "a:0 is not set"));
+  check_sum(sum, 2);
+  cd_model_close(sum);
+
+  /* Only a run can tell whether this output fits. */
+  cd_model* pick = open_model(pick_path);
+  _Alignas(CD_ALIGNMENT) int64_t places[3] = {-1, -1, -1};
+  const float three[6] = {1, 1, 1};
+  EXPECT(cd_model_bind_output(pick, 0, places, 16) == CD_OK);
+  EXPECT(cd_model_set_input(pick, 0, three, sizeof three) == CD_OK);
+  EXPECT(refused(cd_model_run(pick), CD_ERROR_ARGUMENT, "has 24 bytes, and the buffer has 16"));
+  check_pick(pick, 2);
+  EXPECT(places[0] == 0 && places[1] == 1 && places[2] == -1);
+  cd_model_close(pick);
+}
+
+static void copy_file(const char* from, const char* to, const char* mode) {
+  FILE *in = fopen(from, "rb"), *out = fopen(to, mode);
+  EXPECT(in != NULL && out != NULL);
+  for (int byte; (byte = getc(in)) != EOF;) putc(byte, out);
+  EXPECT(fclose(in) == 0 && fclose(out) == 0);
+}
+
+/* An update renames a new file over one that is open. This writes to the current folder. */
+static void replaced(void) {
+  cd_model* models[5];
+  for (int i = 0; i < 5; ++i) {
+    copy_file(i % 2 == 0 ? sum_path : pick_path, "new.so", "wb");
+    EXPECT(rename("new.so", "net.so") == 0);
+    cd_model_close(open_model("./net.so"));
+    models[i] = open_model("net.so");
+    EXPECT(strcmp(cd_model_name(models[i]), i % 2 == 0 ? "sum" : "pick") == 0);
+    if (i == 2) cd_model_close(models[0]);
+  }
+  cd_model* again;
+  copy_file(pick_path, "net.so", "ab");
+  EXPECT(refused(cd_model_open("net.so", &again), CD_ERROR_LOAD, "changed while it was open"));
+  for (int i = 1; i < 5; ++i) {
+    i % 2 == 0 ? check_sum(models[i], 1) : check_pick(models[i], 3);
+    cd_model_close(models[i]);
+  }
+}
+
 int main(int argc, char** argv) {
   static const struct {
     const char* name;
@@ -150,7 +251,11 @@ int main(int argc, char** argv) {
                 {"two-models", two_models},
                 {"one-model-twice", one_model_twice},
                 {"threads", threads},
-                {"mistakes", mistakes}};
+                {"mistakes", mistakes},
+                {"names", names},
+                {"bound-chain", bound_chain},
+                {"bound-mistakes", bound_mistakes},
+                {"replaced", replaced}};
   EXPECT(argc == 4);
   sum_path = argv[2];
   pick_path = argv[3];

@@ -1,4 +1,4 @@
-/* model_run: runs a model on .npy files, through the public C API alone. */
+/* model_run: runs a model on .npy files and photos, through the public C API alone. */
 #define _DEFAULT_SOURCE
 
 #include <errno.h>
@@ -6,11 +6,13 @@
 #include <string.h>
 #include <time.h>
 
+#include "checksums.h"
 #include "crossdeploy.h"
 #include "fail.h"
 #include "npy.h"
 #include "options.h"
 #include "paths.h"
+#include "photo.h"
 #include "report.h"
 
 static void check(cd_status status) {
@@ -63,22 +65,35 @@ static void assign_inputs(const cd_model* model, const Options* options, const c
   }
 }
 
-static void load_input(cd_model* model, size_t index, const char* path) {
+static void set_array(cd_model* model, size_t index, FILE* file, const char* path) {
   const cd_tensor_info* input = cd_model_input_info(model, index);
-  FILE* file = fopen(path, "rb");
-  if (file == NULL && errno == ENOENT && strchr(path, '=') != NULL) {
-    fail("'%s' is neither a file nor NAME=FILE; the inputs are: %s", path, input_names(model).text);
-  }
-  if (file == NULL) fail("cannot read %s: %s", path, strerror(errno));
   void* data = allocate(input->size, 1);
   Text problem;
   if (!npy_read(file, input, data, &problem)) {
     fail("%s: input %s expects %s, but %s", path, input->name, npy_describe(input).text,
          problem.text);
   }
-  fclose(file);
   check(cd_model_set_input(model, index, data, input->size));
   free(data);
+}
+
+static void load_input(cd_model* model, size_t index, const char* path) {
+  FILE* file = fopen(path, "rb");
+  if (file == NULL && errno == ENOENT && strchr(path, '=') != NULL) {
+    fail("'%s' is neither a file nor NAME=FILE; the inputs are: %s", path, input_names(model).text);
+  }
+  if (file == NULL) fail("cannot read %s: %s", path, strerror(errno));
+  const int first_byte = ungetc(getc(file), file);
+  if (ferror(file)) fail("cannot read %s: %s", path, strerror(errno));
+  const char* suffix = strrchr(path, '.');
+  if (first_byte == 0x93 || (suffix != NULL && strcmp(suffix, ".npy") == 0)) {
+    set_array(model, index, file, path);
+  } else if (starts_photo(first_byte)) {
+    set_photo(model, index, file, path);
+  } else {
+    fail("%s is not a .npy, JPEG or PNG file; convert it to one of those", path);
+  }
+  fclose(file);
 }
 
 static void load_inputs(cd_model* model, const Path* model_path, const Options* options) {
@@ -122,6 +137,12 @@ int main(int argc, char** argv) {
   const Options options = parse_options(argc, argv);
   if (options.devices) {
     fputs(*cd_devices() != '\0' ? cd_devices() : "this bundle has no GPU back end\n", stdout);
+    free(options.inputs);
+    return 0;
+  }
+  if (options.check) {
+    const Path bundle = find_bundle(options.model, argv[0]);
+    check_bundle(&bundle);
     free(options.inputs);
     return 0;
   }

@@ -13,12 +13,14 @@ static const char kUsage[] =
     "Runs a compiled model, and reports its outputs and its speed.\n"
     "\n"
     "  --model NAME         a model in this bundle, or the path of a .so (default: the only one)\n"
-    "  --input [NAME=]FILE  a .npy file; unnamed ones go in order (default: the model's sample)\n"
+    "  --input [NAME=]FILE  a .npy, JPEG or PNG file; unnamed ones go in order (default: the "
+    "sample)\n"
     "  --output-dir DIR     write the outputs to DIR/0.npy, DIR/1.npy, ...\n"
     "  --repeat N           timed runs (default: 1)\n"
     "  --warmup N           runs before those (default: 0)\n"
     "  --threads N          default: the board file's count, or one for each big core\n"
     "  --json               print one JSON object\n"
+    "  --check              compare the bundle's files with its SHA256SUMS, and run nothing\n"
     "  --devices            list the GPUs that this bundle can use, and run nothing\n";
 
 /* If **cursor is `flag`, as "--flag=value" or "--flag value", takes it and returns the value. */
@@ -54,6 +56,8 @@ Options parse_options(int argc, char** argv) {
       options.json = true;
     } else if (strcmp(*word, "--devices") == 0) {
       options.devices = true;
+    } else if (strcmp(*word, "--check") == 0) {
+      options.check = true;
     } else if ((value = take_value(&word, "--model"))) {
       options.model = value;
     } else if ((value = take_value(&word, "--input"))) {

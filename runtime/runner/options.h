@@ -14,6 +14,7 @@ typedef struct {
   int threads;
   bool json;
   bool devices;
+  bool check;
 } Options;
 
 /* Ends the program after --help or a mistake. */

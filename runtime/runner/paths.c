@@ -34,24 +34,30 @@ static bool names_library(const char* name) { return name[stem_length(name)] != 
 
 static int is_model(const struct dirent* entry) { return names_library(entry->d_name); }
 
+static bool is_path(const char* model) {
+  return model != NULL &&
+         (strchr(model, '/') || (names_library(model) && access(model, F_OK) == 0));
+}
+
 /* The running file is bin/model_run or, where the bundle brings its own glibc, lib/<loader>. */
-static Path models_folder(const char* program) {
+Path find_bundle(const char* model, const char* program) {
   Path self;
-  if (realpath("/proc/self/exe", self.text) == NULL && realpath(program, self.text) == NULL) {
+  if (is_path(model)) {
+    if (realpath(model, self.text) == NULL) fail("cannot read %s: %s", model, strerror(errno));
+  } else if (realpath("/proc/self/exe", self.text) == NULL &&
+             realpath(program, self.text) == NULL) {
     fail("cannot tell where the bundle is; give --model the path of a .so file");
   }
   for (int level = 0; level < 2; ++level) {
     char* slash = strrchr(self.text, '/');
     if (slash != NULL) *slash = '\0';
   }
-  return format_path("%s/models", self.text);
+  return self;
 }
 
 Path find_model(const char* model, const char* program) {
-  if (model != NULL && (strchr(model, '/') || (names_library(model) && access(model, F_OK) == 0))) {
-    return format_path("%s", model);
-  }
-  const Path folder = models_folder(program);
+  if (is_path(model)) return format_path("%s", model);
+  const Path folder = format_path("%s/models", find_bundle(NULL, program).text);
   if (model != NULL) {
     const Path path = format_path("%s/%.*s.so", folder.text, stem_length(model), model);
     if (access(path.text, F_OK) == 0) return path;

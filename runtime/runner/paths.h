@@ -13,6 +13,9 @@ Path format_path(const char* format, ...) __attribute__((format(printf, 1, 2)));
 /* The file that `--model` means. `model` is NULL if that was not given; `program` is argv[0]. */
 Path find_model(const char* model, const char* program);
 
+/* The bundle that holds this program or, if `--model` is a path, that model. */
+Path find_bundle(const char* model, const char* program);
+
 /* The sample for one input of a model: net.so has net.sample/0.npy, ... */
 Path find_sample(const Path* model, size_t index);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "classes.h"
 #include "npy.h"
 
 typedef struct {
@@ -62,6 +63,27 @@ static void print_json_gpu(const cd_gpu_info* gpu) {
          gpu->submits, gpu->recordings, gpu->compiled);
 }
 
+static void print_json_classes(const cd_model* model, size_t output) {
+  Class top[kTopClasses];
+  const size_t count = top_classes(model, output, top);
+  for (size_t rank = 0; rank < count; ++rank) {
+    printf("%s{\"index\": %zu, \"label\": ", rank != 0 ? ", " : ", \"classes\": [",
+           top[rank].index);
+    print_json_string(cd_model_label(model, top[rank].index));
+    printf(", \"probability\": %.6g}", top[rank].probability);
+  }
+  if (count != 0) putchar(']');
+}
+
+static void print_classes(const cd_model* model, size_t output) {
+  Class top[kTopClasses];
+  const size_t count = top_classes(model, output, top);
+  for (const Class* each = top; each < top + count; ++each) {
+    printf("    %5.1f%%  %s (class %zu)\n", 100 * each->probability,
+           cd_model_label(model, each->index), each->index);
+  }
+}
+
 static void print_json(cd_model* model, const Options* options, Latency latency) {
   printf("{\"model\": ");
   print_json_string(cd_model_name(model));
@@ -79,7 +101,9 @@ static void print_json(cd_model* model, const Options* options, Latency latency)
     for (size_t axis = 0; axis < output->rank; ++axis) {
       printf("%s%" PRId64, axis != 0 ? ", " : "", output->shape[axis]);
     }
-    printf("]}");
+    putchar(']');
+    print_json_classes(model, i);
+    putchar('}');
   }
   printf("]}\n");
 }
@@ -103,6 +127,7 @@ static void print_text(cd_model* model, const Options* options, Latency latency)
     printf("  output %s: %s", output->name, npy_describe(output).text);
     if (options->output_dir != NULL) printf(" in %s/%zu.npy", options->output_dir, i);
     putchar('\n');
+    print_classes(model, i);
   }
 }
 

@@ -1,8 +1,11 @@
 """model_run: its options, and the .npy files that it reads and writes."""
 
+import hashlib
 import io
 import json
+import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -160,3 +163,30 @@ def test_files_that_are_not_whole_models(host, run, tmp_path):
     assert_refused(run("half.so"), "cut short")
     assert_refused(run("later.so"), "it has format 2")
     assert_refused(run(host.rpc_module()), "not a model that crossdeploy built")
+
+
+def test_check_finds_what_differs_from_the_bundles_hashes(host, tmp_path):
+    copy = replace(host, path=shutil.copytree(host.path, tmp_path / "copy"))
+    sums = (copy.path / "SHA256SUMS").read_text().splitlines()
+    # Files of every length around the ends of SHA-256's blocks.
+    for size in range(130):
+        (copy.path / str(size)).write_bytes(bytes(range(size)))
+        sums.append(f"{hashlib.sha256(bytes(range(size))).hexdigest()}  {size}")
+    (copy.path / "SHA256SUMS").write_text("\n".join(sums))
+    assert copy.run("model_run", "--check").stdout == f"all {len(sums)} files are as SHA256SUMS says\n"
+
+    with copy.model("sum").open("r+b") as file:
+        file.seek(4096)
+        file.write(bytes(4096))
+    copy.model("pick").unlink()
+    for result in (
+        copy.run("model_run", "--check"),
+        host.run("model_run", "--check", "--model", copy.model("sum")),
+    ):
+        assert result.returncode == 1
+        assert result.stderr.splitlines()[:2] == [
+            "models/pick.so: No such file or directory",
+            "models/sum.so: it has changed",
+        ]
+    (copy.path / "SHA256SUMS").write_text("")
+    assert_refused(copy.run("model_run", "--check"), "SHA256SUMS is cut short")

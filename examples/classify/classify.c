@@ -1,20 +1,19 @@
-/* Prints the likeliest ImageNet classes of a photo. The model and its labels are found beside the
- * program, so the bundle runs from any folder. */
+/* Prints the likeliest classes of a photo. The model is found beside the program, so the bundle
+ * runs from any folder. */
 #include <crossdeploy.h>
+#include <errno.h>
 #include <libgen.h>
 #include <limits.h>
 #include <math.h>
-#include <photo.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+/* It needs stdio.h first. */
+#include <jpeglib.h>
+
 enum { kShown = 5 };
-/* As in the model's YAML file. */
-static const float kCrop = 0.95f;
-static const float kMean[3] = {0.485f, 0.456f, 0.406f};
-static const float kDeviation[3] = {0.229f, 0.224f, 0.225f};
 
 static _Noreturn void fail(const char* subject, const char* cause) {
   fprintf(stderr, "classify: %s: %s\n", subject, cause);
@@ -25,10 +24,10 @@ static void check(cd_status status) {
   if (status != CD_OK) fail("the model", cd_last_error());
 }
 
-static float* new_buffer(const cd_tensor_info* tensor) {
-  float* buffer = malloc(tensor->size);
-  if (buffer == NULL) fail(tensor->name, "out of memory");
-  return buffer;
+static void* allocate(size_t count, size_t size) {
+  void* memory = calloc(count, size);
+  if (memory == NULL) fail("a buffer", "out of memory");
+  return memory;
 }
 
 static const char* in_models_folder(const char* name) {
@@ -39,32 +38,37 @@ static const char* in_models_folder(const char* name) {
   return path;
 }
 
+/* On an error, libjpeg prints it and ends the program. */
 static void set_photo(cd_model* model, const char* path) {
-  photo picture;
-  const char* error = photo_read(path, &picture);
-  if (error != NULL) fail(path, error);
-  const cd_tensor_info* input = cd_model_input_info(model, 0);
-  const int side = (int)input->shape[3];
-  float* planes = new_buffer(input);
-  photo_centre(&picture, kCrop, side, planes);
-  for (int i = 0; i < 3 * side * side; ++i) {
-    const int colour = i / (side * side);
-    planes[i] = (planes[i] - kMean[colour]) / kDeviation[colour];
-  }
-  check(cd_model_set_input(model, 0, planes, input->size));
-  free(planes);
-  photo_free(&picture);
-}
+  FILE* file = fopen(path, "rb");
+  if (file == NULL) fail(path, strerror(errno));
+  struct jpeg_error_mgr errors;
+  struct jpeg_decompress_struct jpeg = {.err = jpeg_std_error(&errors)};
+  jpeg_create_decompress(&jpeg);
+  jpeg_stdio_src(&jpeg, file);
+  jpeg_read_header(&jpeg, TRUE);
+  jpeg.out_color_space = JCS_RGB;
+  jpeg_start_decompress(&jpeg);
 
-static void print_label(size_t index) {
-  const char* path = in_models_folder("resnet18.labels.txt");
-  FILE* labels = fopen(path, "r");
-  char line[512];
-  for (size_t i = 0; i <= index; ++i) {
-    if (labels == NULL || fgets(line, sizeof line, labels) == NULL) fail(path, "cannot read it");
+  const size_t row_size = 3 * (size_t)jpeg.output_width;
+  JSAMPLE* pixels = allocate(jpeg.output_height, row_size);
+  while (jpeg.output_scanline < jpeg.output_height) {
+    JSAMPROW row = pixels + jpeg.output_scanline * row_size;
+    jpeg_read_scanlines(&jpeg, &row, 1);
+    if (errors.num_warnings != 0) fail(path, "it is damaged or cut short");
   }
-  fputs(line, stdout);
-  fclose(labels);
+  const cd_image image = {
+      .struct_size = sizeof image,
+      .format = CD_PIXEL_RGB,
+      .width = (int)jpeg.output_width,
+      .height = (int)jpeg.output_height,
+      .planes = {{.data = pixels, .size = jpeg.output_height * row_size}},
+  };
+  check(cd_model_set_image(model, 0, &image, NULL));
+
+  free(pixels);
+  jpeg_destroy_decompress(&jpeg);
+  fclose(file);
 }
 
 static size_t largest(const float* values, size_t count) {
@@ -76,22 +80,21 @@ static size_t largest(const float* values, size_t count) {
 static void print_likeliest(const cd_model* model) {
   const cd_tensor_info* output = cd_model_output_info(model, 0);
   const size_t count = output->size / sizeof(float);
-  float* scores = new_buffer(output);
+  float* scores = allocate(count, sizeof *scores);
   check(cd_model_get_output(model, 0, scores, output->size));
   const float top = scores[largest(scores, count)];
   float sum = 0;
   for (size_t i = 0; i < count; ++i) sum += scores[i] = expf(scores[i] - top);
   for (int rank = 0; rank < kShown; ++rank) {
     const size_t best = largest(scores, count);
-    printf("%5.1f%%  ", 100 * scores[best] / sum);
-    print_label(best);
+    printf("%5.1f%%  %s\n", 100 * scores[best] / sum, cd_model_label(model, best));
     scores[best] = -1;
   }
   free(scores);
 }
 
 int main(int argc, char** argv) {
-  if (argc != 2) fail("usage", "classify PHOTO.png");
+  if (argc != 2) fail("usage", "classify PHOTO.jpg");
   cd_model* model;
   check(cd_model_open(in_models_folder("resnet18.so"), &model));
   set_photo(model, argv[1]);

@@ -1,5 +1,6 @@
 """The C API, from programs that are compiled against a bundle alone."""
 
+import os
 import re
 import shlex
 import shutil
@@ -59,6 +60,17 @@ def test_a_model_that_takes_frames(host, camera_test, colors, case, tmp_path):
 
 def test_a_kernels_error_is_reported_and_the_handle_stays_usable(host, camera_test, colors):
     assert_quiet_success(host.run(camera_test, "bad-data", colors.with_name("lookup.so")))
+
+
+@pytest.mark.parametrize(
+    "words", [(), pytest.param(("backend=vulkan",), marks=pytest.mark.ci)], ids=["cpu", "gpu"]
+)
+def test_frames_and_bindings_give_the_answers_that_copies_give(host, bundle, words, tmp_path):
+    built = replace(host, path=bundle("host", "tiny", *words))
+    built.zig("cc", PROGRAMS / "camera_test.c", *built.api_flags, "-o", tmp_path / "test")
+    variables = {**os.environ, "CROSSDEPLOY_KERNEL_CACHE": str(tmp_path / "kernels")}
+    result = built.run(tmp_path / "test", "any-back-end", built.model("tiny"), env=variables)
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_model_from_before_labels_were_built_in(host, camera_test, colors, tmp_path):

@@ -1,6 +1,7 @@
 /* More checks of the C API: camera_test CASE MODEL.so, with the models that bundles.py describes.
  */
 #include <crossdeploy.h>
+#include <math.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -95,6 +96,51 @@ static void bad_data(void) {
   cd_model_close(model);
 }
 
+static void expect_the_same_answer(cd_model* model, const void* expected, size_t size) {
+  memset(values, 0, size);
+  EXPECT(cd_model_run(model) == CD_OK && memcmp(values, expected, size) == 0);
+}
+
+/* With any small model that takes frames as pixel / 255, less 0.5, over 0.25: such as `tiny`. */
+static void any_back_end(void) {
+  static _Alignas(CD_ALIGNMENT) float input[3 * kPlane], white[kPlane], grey[kPlane];
+  cd_model* model = open_model();
+  const size_t input_size = cd_model_input_info(model, 0)->size;
+  const size_t size = cd_model_output_info(model, 0)->size;
+  for (int round = 0; round < 2; ++round) {
+    for (int i = 0; i < 3 * kPlane; ++i) input[i] = round == 0 ? 2 : 0;
+    EXPECT(cd_model_set_input(model, 0, input, input_size) == CD_OK &&
+           cd_model_run(model) == CD_OK);
+    EXPECT(cd_model_get_output(model, 0, round == 0 ? white : grey, size) == CD_OK);
+  }
+  EXPECT(memcmp(white, grey, size) != 0);
+
+  const uint8_t pixel = 255;
+  const cd_image image = {sizeof image, CD_PIXEL_GRAY, 1, 1, .planes = {{&pixel, 1}}};
+  EXPECT(cd_model_bind_output(model, 0, values, size) == CD_OK);
+  EXPECT(cd_model_set_image(model, 0, &image, NULL) == CD_OK && cd_model_run(model) == CD_OK);
+  for (size_t i = 0; i < size / sizeof(float); ++i) EXPECT(fabsf(values[i] - white[i]) < 1e-3f);
+  EXPECT(cd_model_bind_input(model, 0, input, input_size) == CD_OK);
+  expect_the_same_answer(model, grey, size);
+  for (int i = 0; i < 3 * kPlane; ++i) input[i] = 2;
+  expect_the_same_answer(model, white, size);
+
+  const int on_cpu = strstr(cd_model_describe(model), "\"backend\": \"cpu\"") != NULL;
+  EXPECT(cd_model_output_in_place(model, 0) == on_cpu);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    cd_model* again;
+    EXPECT(on_cpu || cd_model_run(model) == CD_ERROR_STATE);
+    EXPECT(cd_model_open(path, &again) == (on_cpu ? CD_OK : CD_ERROR_STATE));
+    cd_model_close(model);
+    _exit(0);
+  }
+  int status;
+  EXPECT(waitpid(child, &status, 0) == child && status == 0);
+  cd_model_close(model);
+}
+
 int main(int argc, char** argv) {
   EXPECT(argc == 3);
   path = argv[2];
@@ -104,6 +150,8 @@ int main(int argc, char** argv) {
     labels();
   } else if (strcmp(argv[1], "bad-data") == 0) {
     bad_data();
+  } else if (strcmp(argv[1], "any-back-end") == 0) {
+    any_back_end();
   } else {
     forks();
   }

@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 
 from crossdeploy.core.archives import unpack
+from npu.vendors import fake_runtime, fake_sdk, twice_model, write_board
 from runtime.bundles import PROGRAMS
 
 CASES = ["describe", "two-models", "one-model-twice", "threads", "mistakes"]
@@ -62,15 +63,26 @@ def test_a_kernels_error_is_reported_and_the_handle_stays_usable(host, camera_te
     assert_quiet_success(host.run(camera_test, "bad-data", colors.with_name("lookup.so")))
 
 
-@pytest.mark.parametrize(
-    "words", [(), pytest.param(("backend=vulkan",), marks=pytest.mark.ci)], ids=["cpu", "gpu"]
-)
-def test_frames_and_bindings_give_the_answers_that_copies_give(host, bundle, words, tmp_path):
-    built = replace(host, path=bundle("host", "tiny", *words))
-    built.zig("cc", PROGRAMS / "camera_test.c", *built.api_flags, "-o", tmp_path / "test")
-    variables = {**os.environ, "CROSSDEPLOY_KERNEL_CACHE": str(tmp_path / "kernels")}
-    result = built.run(tmp_path / "test", "any-back-end", built.model("tiny"), env=variables)
+def assert_frames_and_bindings_agree_with_copies(built, model, folder):
+    built.zig("cc", PROGRAMS / "camera_test.c", *built.api_flags, "-o", folder / "test")
+    variables = {**os.environ, "CROSSDEPLOY_KERNEL_CACHE": str(folder / "kernels")}
+    result = built.run(folder / "test", "any-back-end", built.model(model), env=variables)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("backend", ["cpu", pytest.param("vulkan", marks=pytest.mark.ci)])
+def test_frames_and_bindings_on_a_cpu_and_a_gpu(host, bundle, backend, tmp_path):
+    built = replace(host, path=bundle("host", "tiny", f"backend={backend}"))
+    assert_frames_and_bindings_agree_with_copies(built, "tiny", tmp_path)
+
+
+@pytest.mark.full
+def test_frames_and_bindings_on_a_stand_in_for_an_npu(host, project, tmp_path):
+    twice_model(project.folder / "models")
+    settings = fake_runtime("tidl", tmp_path / "sdk") | fake_sdk("tidl", tmp_path / "sdk")
+    write_board(project.folder / "targets/lab.yaml", "host", "tidl", settings)
+    built = replace(host, path=project.build("target=lab", "model=twice", "backend=tidl", "precision=fp16"))
+    assert_frames_and_bindings_agree_with_copies(built, "twice", tmp_path)
 
 
 def test_a_model_from_before_labels_were_built_in(host, camera_test, colors, tmp_path):

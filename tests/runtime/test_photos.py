@@ -128,6 +128,15 @@ def test_a_damaged_photo_is_read_or_refused(run, cat):
             assert_refused(result, "cannot read photo: ")
 
 
+def test_the_decoder_is_declared_and_is_not_in_the_runtime(host):
+    components = json.loads((host.path / "sbom.cdx.json").read_text())["components"]
+    holders = [each["name"] for each in components if "stb_image" in json.dumps(each.get("components"))]
+    assert holders == ["bin/model_run"]
+    assert "Sean Barrett" in (host.path / "licenses/stb_image/LICENSE").read_text()
+    assert b"bad IHDR len" in (host.path / "bin/model_run").read_bytes()
+    assert b"bad IHDR len" not in (host.path / "lib/libtvm_runtime.so").read_bytes()
+
+
 def test_a_model_that_takes_no_photos_says_what_to_add(host):
     result = host.run("model_run", "--model=pick", "--input", outside.cat_photo())
     assert_refused(result, "input x does not take images; describe its preprocessing under 'inputs.x.image'")

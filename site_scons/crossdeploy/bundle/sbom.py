@@ -11,6 +11,7 @@ from crossdeploy.bundle.license_names import KNOWN
 from crossdeploy.bundle.third_parties import Party, ThirdParties
 from crossdeploy.core.digests import file_digest
 from crossdeploy.core.files import files_under, write_json
+from crossdeploy.native import decoder
 from crossdeploy.native.compiler import Compiler
 
 SBOM = "sbom.cdx.json"
@@ -21,6 +22,12 @@ _TYPES = {
     "libexec": "application",
 }
 _INSIDE_RUNTIME = ("apache-tvm", "apache-tvm-ffi")
+_DECODER = {
+    "type": "library",
+    "name": "stb_image",
+    "version": decoder.VERSION,
+    "licenses": [{"expression": "MIT OR Unlicense"}],
+}
 
 
 def _licensed(expression: str) -> dict[str, Any]:
@@ -61,6 +68,8 @@ def write_sbom(bundle: Path, manifest: Mapping[str, Any], compiler: Compiler, ot
             ]
         if file == "lib/libtvm_runtime.so":
             component["components"] = _inside_runtime(tools, compiler)
+        if entry["origin"] == "runtime" and Path(file).name == "model_run" and file not in launchers:
+            component["components"] = [_DECODER, *component.get("components", ())]
         components.append(component)
     components += _not_linked(bundle, manifest)
     components += _packages(others)

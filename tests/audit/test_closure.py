@@ -17,7 +17,7 @@ B = "int b(void) { return 41; }"
 
 
 def shipped(bundle):
-    return sorted(file.name for file in (bundle / "lib").iterdir() if file.name != "libtvm_runtime.so")
+    return sorted(file.name for file in bundle.glob("lib/*.so*") if file.name != "libtvm_runtime.so")
 
 
 @pytest.mark.parametrize("parent", ["linux-arm64", "android-arm64-portable"])

@@ -51,7 +51,7 @@ def test_every_finding_comes_in_one_run_and_the_last_good_bundle_stays(board):
         assert expected in output
     assert output.count("error:") == 8
     assert (good.parent / "board-runtime.tar.gz").read_bytes() == before
-    assert sorted(file.name for file in (good / "lib").iterdir()) == ["libtvm_runtime.so"]
+    assert sorted(file.name for file in good.glob("lib/*.so*")) == ["libtvm_runtime.so"]
 
 
 def test_a_newer_glibc_than_the_boards(board):

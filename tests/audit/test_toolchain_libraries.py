@@ -40,7 +40,7 @@ def test_shared_runtimes_are_shipped_from_the_same_toolchain(board, app):
     assert "bin/app: error: it needs libgomp.so.1, which was not found" in board.refusal(app)
     bundle = board.build(app, GCC)
     assert {"libstdc++.so.6", "libgomp.so.1", "libgcc_s.so.1"} <= {
-        file.name for file in (bundle / "lib").iterdir()
+        file.name for file in bundle.glob("lib/*.so*")
     }
     assert len(list((bundle / "licenses/toolchain").iterdir())) >= 2
     assert board.run_moved(bundle, "app") == "22.5"
@@ -94,7 +94,7 @@ def test_closure_of_debians_curl_agrees_with_the_real_loader(board):
         [*loader, "--list", root / "usr/bin/curl"], env={}, capture_output=True, text=True, check=True
     )
     loaded = set(re.findall(r"^\s*(lib\S+) =>", listed.stdout, re.MULTILINE))
-    shipped = {file.name for file in (bundle / "lib").iterdir()} - {"libtvm_runtime.so"}
+    shipped = {file.name for file in bundle.glob("lib/*.so*")} - {"libtvm_runtime.so"}
     assert len(shipped) > 20
     assert shipped == loaded - {"libc.so.6", "libresolv.so.2"}
     assert board.run_moved(bundle, "curl", "--version").startswith("curl ")

@@ -20,14 +20,16 @@ from crossdeploy.core.version import VERSION
 from crossdeploy.model.backends import Parts, Site, parts_of
 from crossdeploy.model.road import ModelPlan
 from crossdeploy.native.compiler import Compiler
+from crossdeploy.native.java import plan_jni_library
 from crossdeploy.native.packages import plan_packages
 from crossdeploy.native.products import Product, Workshop
-from crossdeploy.native.runtime import SOURCES, Runtime, plan_launcher, plan_model_library, plan_runtime
+from crossdeploy.native.runtime import Runtime, plan_launcher, plan_model_library, plan_runtime
 from crossdeploy.native.toolchains import BoardTools
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.accuracy import plan_check
 from crossdeploy.workflows.fallbacks import Fallback
 from crossdeploy.workflows.licenses import license_copies
+from crossdeploy.workflows.sdk import sdk_copies
 
 # The installed wheels that decide a bundle's bytes.
 DECIDING_WHEELS = ("apache-tvm", "apache-tvm-ffi", "numpy", "onnx", "onnxruntime", "patchelf", "pillow")
@@ -192,6 +194,8 @@ class Assembly:
         yield runtime.library, "lib", "runtime"
         yield from ((program, "bin", "runtime") for program in runtime.programs)
         yield from ((library, "lib", "runtime") for library in parts.libraries)
+        if "aar" in self.spec.formats and self.board.libc.kind == "bionic":
+            yield plan_jni_library(runtime, self.request.launcher), "lib", "runtime"
         yield from ((built, product.folder, "project") for product, built in products.items())
         yield from ((path, "lib", "prebuilt") for path in (*self.board.libraries, *parts.prebuilt))
         yield from ((path, "bin", "prebuilt") for path in self.board.programs)
@@ -203,9 +207,7 @@ class Assembly:
         return list(dict.fromkeys((*self.board.library_dirs, *apart)))
 
     def _copies(self) -> list[tuple[object, str]]:
-        copies: list[tuple[object, str]] = [
-            (SOURCES / name, name) for name in ("include", "example") if (SOURCES / name).is_dir()
-        ]
+        copies = [] if "sdk" in self.spec.omit else sdk_copies(self.request)
         copies += [(plan.extras, "models") for plan in self.models]
         copies += [(plan.objects.step / "shipped", "models") for plan in self.models if plan.npu]
         return copies + license_copies(self.board, self.tools, self.models)

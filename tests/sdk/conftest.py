@@ -1,0 +1,24 @@
+import shutil
+
+import pytest
+
+from crossdeploy.core.files import locked
+from runtime.bundles import pick_model, sum_model
+from sdk.samples import pixels_model
+
+
+@pytest.fixture(scope="session")
+def models(shared):
+    """The paths of the model files, as `model=` takes them. They are written once for all workers."""
+    folder = shared.folder / "sdk-models"
+    with locked(folder.with_suffix(".lock"), "another worker"):
+        if not folder.exists():
+            for write in (sum_model, pick_model, pixels_model):
+                write(folder)
+    return {file.stem: str(file) for file in sorted(folder.glob("*.yaml"))}
+
+
+@pytest.fixture(scope="session")
+def moved(bundle, models, tmp_path_factory):
+    """A copy of the `host` bundle, far from where it was built."""
+    return shutil.copytree(bundle("host", ",".join(models.values())), tmp_path_factory.mktemp("moved") / "dé")

@@ -19,6 +19,7 @@ import onnx
 import operators
 from onnx.backend.test.case.node import collect_testcases
 
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.compiler.gpu.steps import compile_model
 from crossdeploy.config.model import Input, Signature
@@ -28,7 +29,6 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import home
 from crossdeploy.model.arrays import load_arrays, save_arrays
-from crossdeploy.model.backends import find_backend
 from crossdeploy.model.prepare import prepare
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store

@@ -33,9 +33,9 @@ from crossdeploy.core.child import call_in_child  # noqa: E402
 from crossdeploy.core.execution import with_paths  # noqa: E402
 from crossdeploy.core.locations import home  # noqa: E402
 from crossdeploy.device.runner import sample_inputs  # noqa: E402
-from crossdeploy.model.road import plan_model  # noqa: E402
 from crossdeploy.provision.lock import FILE_NAME, Lock  # noqa: E402
 from crossdeploy.provision.store import Store  # noqa: E402
+from crossdeploy.workflows.model_plan import plan_model  # noqa: E402
 
 WORK = ROOT / "build" / "benchmarks"
 CATALOG = Catalog(ROOT)

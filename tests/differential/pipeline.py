@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from crossdeploy.backends.cpu.in_process import compile_here
 from crossdeploy.config.model import Input, Signature
 from crossdeploy.core import process
 from crossdeploy.core.errors import UserError
-from crossdeploy.model.backends.cpu.in_process import compile_here
 from crossdeploy.model.prepare import prepare
 
 CASE_SECONDS = 60

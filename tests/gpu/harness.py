@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.compiler.codegen.llvm import this_machine_target
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.compiler.gpu import pipeline
 from crossdeploy.config.source import Source
 from crossdeploy.core.locations import home
-from crossdeploy.model.backends import find_backend
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
 from speed.harness import prepared

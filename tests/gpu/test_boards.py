@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.config.source import Source
 from crossdeploy.core.elf import read_elf
 from crossdeploy.core.locations import home
-from crossdeploy.model.backends import find_backend
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
 from gpu.harness import APIS

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
+from crossdeploy.backends.cpu.in_process import compile_here
 from crossdeploy.compiler.gpu.kernels import opencl
 from crossdeploy.compiler.gpu.limits import Gpu
-from crossdeploy.model.backends.cpu.in_process import compile_here
 from gpu import harness
 from speed import cases
 from speed.harness import assert_close, reference

@@ -7,13 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.bundle.archive import ARCHIVE, pack
 from crossdeploy.config.board import load_board
 from crossdeploy.config.documents import Catalog
 from crossdeploy.core.digests import file_digest
 from crossdeploy.core.files import read_json
 from crossdeploy.device.local import Local
-from crossdeploy.model.backends import observations_of
 from crossdeploy.workflows.reproduce import first_difference
 from npu.vendors import LIBRARIES, fake_runtime, fake_sdk, twice_model, write_board
 from support.outside import store
@@ -109,7 +109,9 @@ def test_without_any_sdk_the_boards_verify_on_the_cpu(project):
 def test_doctor_compares_the_boards_runtime(tmp_path, backend, printed, stated, other):
     def levels(device, version):
         file = write_board(tmp_path / "lab.yaml", "linux-arm64", backend, {"runtime_version": version})
-        return [seen.level for seen in observations_of(backend, load_board(Catalog(tmp_path), file), device)]
+        return [
+            seen.level for seen in find_backend(backend).examine(load_board(Catalog(tmp_path), file), device)
+        ]
 
     board = SimpleNamespace(name="the board", shell=lambda script: f"present\n{printed}\n")
     assert levels(board, stated) == ["absent", "ok"]

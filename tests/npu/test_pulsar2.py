@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
+from crossdeploy.backends.npu.graph import portable
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.model.graph.runtime import open_session
-from crossdeploy.model.npu.graph import portable
 from npu.vendors import assert_normalised_once, fake_sdk, gated
 from support.models import make_model, node, photos, planted, tiny_classifier, write_model
 

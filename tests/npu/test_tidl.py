@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from crossdeploy.backends.npu.tidl.offload import read_offload
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import files_under, read_json
-from crossdeploy.model.backends.tidl.offload import read_offload
 from npu.vendors import assert_normalised_once, fake_sdk, gated
 from support.models import planted, tiny_classifier
 

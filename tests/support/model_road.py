@@ -15,11 +15,11 @@ from crossdeploy.core.locations import home
 from crossdeploy.model import agreement, reference_step
 from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.criteria import NO_REFERENCE
-from crossdeploy.model.road import plan_model
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows import verdict
 from crossdeploy.workflows.accuracy import compare_outputs
+from crossdeploy.workflows.model_plan import plan_model
 
 
 def plan(file: Path, target="host", **request):
@@ -55,7 +55,7 @@ def check(file: Path, **request):
 
 def compiled(planned):
     """Return a function that runs the plan's graph, compiled for this machine, and what it returns."""
-    from crossdeploy.model.backends.cpu.in_process import compile_here
+    from crossdeploy.backends.cpu.in_process import compile_here
 
     model = planned.model
     return compile_here(model.name, planned.reduced.graph.path, model.converters, model.passes)

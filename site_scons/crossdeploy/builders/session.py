@@ -18,11 +18,11 @@ from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import acquire_lock
 from crossdeploy.core.locations import home
 from crossdeploy.core.steps import Step
-from crossdeploy.model.road import ModelPlan
 from crossdeploy.native.products import Product
 from crossdeploy.provision import licenses
 from crossdeploy.provision.lock import FILE_NAME, Lock
 from crossdeploy.provision.store import Store
+from crossdeploy.workflows.model_plan import ModelPlan
 from crossdeploy.workflows.plan import BundlePlan
 from crossdeploy.workflows.planner import Planner
 

@@ -6,6 +6,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.backends.protocol import Simulation
 from crossdeploy.config.board import Board
 from crossdeploy.config.request import Request
 from crossdeploy.core.errors import UserError
@@ -14,8 +15,8 @@ from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Step, variant_name
 from crossdeploy.model.criteria import Agreement, Criteria
-from crossdeploy.model.road import ModelPlan
 from crossdeploy.provision.store import Store
+from crossdeploy.workflows.model_plan import ModelPlan
 
 
 def plan_check(
@@ -46,11 +47,11 @@ def plan_check(
             "measured": measured,
             "description": plan.objects / "description.json",
             "ranking": ranking if reduced.graph is not plan.prepared else None,
-            "has_fp32": not plan.npu,
+            "has_fp32": "fp32" in plan.backend.precisions,
             "place": shown(model.file),
         },
         cacheable=False,
-        after=(_plan_placement(plan),) if plan.npu else (),
+        after=plan.compiled.checks,
     )
     return step / "summary.json"
 
@@ -74,27 +75,10 @@ def compare_outputs(plan: ModelPlan, actual: Path) -> Agreement:
     return judge_outputs(criteria, actual)
 
 
-def _plan_placement(plan: ModelPlan) -> Step:
-    compiled = plan.objects.step
-    return Step(
-        verb="check",
-        subject=f"what {plan.backend} made of {plan.model.name}",
-        folder=compiled.folder.with_name(f"{compiled.folder.name}-checked"),
-        function="crossdeploy.model.npu.placement:check_placement",
-        arguments={
-            "shipped": compiled / "shipped",
-            "name": plan.model.name,
-            "min_share": plan.model.tidl.min_share,
-            "place": shown(plan.model.file),
-        },
-        cacheable=False,
-    )
-
-
 def plan_measurement(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -> Built:
     """Plan measured.json, on held-out data if there is any. No limit makes these steps fail."""
-    if plan.npu:
-        return _plan_simulated(plan, plan.npu.simulator)
+    if plan.simulation:
+        return _plan_simulated(plan, plan.simulation)
     if plan.reduced.held_out:
         return _plan_on_data(plan, board, staged_bundle, store)
     return _plan_on_sample(plan, board, staged_bundle, store)
@@ -108,7 +92,8 @@ def _plan_on_sample(plan: ModelPlan, board: Board, staged_bundle: Built, store: 
         "crossdeploy.workflows.sample_check:check_bundle",
         criteria=_criteria(plan),
         staged=_staged(plan, board, staged_bundle, store),
-        stand_in=_stand_in(plan) if plan.backend in ("cpu", "opencl", "vulkan") else None,
+        stand_in=_stand_in(plan) if plan.backend.stand_in else None,
+        kernels=plan.backend.stand_in,
     )
 
 
@@ -119,7 +104,7 @@ def _plan_on_data(plan: ModelPlan, board: Board, staged_bundle: Built, store: St
         "staged": _staged(plan, board, staged_bundle, store),
         "description": plan.objects / "description.json",
     }
-    if board.cpu.name == "native" and plan.backend == "cpu":
+    if board.cpu.name == "native" and not plan.backend.needs_driver:
         function = "crossdeploy.workflows.accuracy_runs:measure_bundle"
         return _measure(plan, "on its data", folder, function, **on_board, stand_in=_stand_in(plan))
     here = _measure(
@@ -139,26 +124,26 @@ def _plan_on_data(plan: ModelPlan, board: Board, staged_bundle: Built, store: St
     )
 
 
-def _plan_simulated(plan: ModelPlan, simulator: str) -> Built:
-    compiled = plan.objects.step
-    where = (f"in {simulator}", compiled.folder.with_name(f"{compiled.folder.name}-measured"))
+def _plan_simulated(plan: ModelPlan, simulation: Simulation) -> Built:
+    folder = simulation.answers.step.folder
+    where = (f"in {simulation.name}", folder.with_name(f"{folder.name}-measured"))
     if not plan.reduced.held_out:
         return _measure(
             plan,
             *where,
             "crossdeploy.workflows.sample_check:check_simulated",
             criteria=_criteria(plan) | {"simulated": None},
-            answers=compiled / "simulated/sample",
-            simulator=simulator,
+            answers=simulation.answers / "sample",
+            simulator=simulation.name,
         )
     return _measure(
         plan,
         *where,
         "crossdeploy.workflows.accuracy_runs:measure_simulated",
         trial=_trial(plan),
-        answers=compiled / "simulated",
+        answers=simulation.answers,
         description=plan.objects / "description.json",
-        simulator=simulator,
+        simulator=simulation.name,
     )
 
 
@@ -193,8 +178,8 @@ def _criteria(plan: ModelPlan) -> dict[str, Any]:
         "sample": plan.sample,
         "expected": plan.reference,
         "reference": plan.reference_name,
-        # On an NPU, what the vendor's simulator answered tells a hard sample from a faulty board.
-        "simulated": plan.objects.step / "simulated/sample" if plan.npu else plan.reduced.simulated,
+        # What a simulator answered tells a hard sample from a faulty board.
+        "simulated": plan.simulation.answers / "sample" if plan.simulation else plan.reduced.simulated,
     }
 
 
@@ -214,7 +199,8 @@ def _staged(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -
     return {
         "name": plan.model.name,
         "board": dataclasses.replace(board, device=""),
-        "needs_driver": plan.backend in ("opencl", "vulkan"),
+        "needs_driver": plan.backend.needs_driver,
+        "emulable": plan.backend.emulable,
         "facts": plan.facts,
         "parts": {part: staged_bundle / part for part in parts},
         "store": store,

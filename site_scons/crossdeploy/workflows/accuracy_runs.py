@@ -85,7 +85,7 @@ def measure_here(
     converters: Mapping[str, Function],
     passes: Sequence[Function],
 ) -> list[Path]:
-    from crossdeploy.model.backends.cpu.in_process import compile_here
+    from crossdeploy.backends.cpu.in_process import compile_here
 
     test = Trial(**trial)
     run, outputs = compile_here(test.name, graph, converters, passes)

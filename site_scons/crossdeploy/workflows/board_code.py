@@ -40,6 +40,7 @@ class Staged:
     name: str
     board: Board
     needs_driver: bool
+    emulable: bool
     facts: Path
     parts: Mapping[str, Path]  # what a run reads of the bundle, so that a change to the rest costs no run
     store: Store
@@ -69,8 +70,8 @@ class BoardCode:
         except ProgramFailed as error:
             if refusal := _LOADER_REFUSES.search(error.cause):
                 raise Unavailable(f"on {self.where}, {refusal[0]}", _FIX) from None
-            # This machine's GPU is not the board's, and may be too small for the model or lack a feature.
-            if self._staged.needs_driver and "was killed" not in error.cause:
+            # This machine's accelerator, if it has one, may be too small for the model or lack a feature.
+            if self._staged.needs_driver and (self._device.emulated or "was killed" not in error.cause):
                 raise Unavailable(error.cause, _FIX) from None
             raise
 
@@ -90,8 +91,8 @@ def _runs_natively(board: Board) -> bool:
 
 def _emulator(staged: Staged) -> Qemu:
     facts = read_json(staged.facts)
-    if staged.needs_driver:
-        raise NotOnAnyMachine("an emulator has no GPU", _FIX)
+    if not staged.emulable:
+        raise NotOnAnyMachine("an emulator cannot run this back end's code", _FIX)
     if staged.board.libc.kind == "bionic":
         raise NotOnAnyMachine("it needs Android's own libraries", _FIX)
     if facts["multiply_adds"] + _COST_OF_AN_ELEMENT * facts["elements"] > _MOST_EMULATED:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.config.board import Board
 from crossdeploy.config.documents import Catalog
 from crossdeploy.core.errors import UserError
@@ -24,7 +25,6 @@ from crossdeploy.device.rpc import RunningServer, reach
 from crossdeploy.device.spec import parse_device
 from crossdeploy.device.ssh import find_ssh
 from crossdeploy.device.versions import check_folder
-from crossdeploy.model.backends import observations_of
 from crossdeploy.native.toolchains import find_tools
 from crossdeploy.provision.store import NotFetched, Store
 from crossdeploy.workflows.symbolize import find_symbolizer
@@ -121,7 +121,7 @@ def _board_findings(store: Store, board: Board, spec: str) -> Iterator[Finding]:
             if not errors:
                 yield Finding("ok", board.name, f"{device.name} fits: {_summary(facts)}")
             for name in board.backends:
-                for seen in observations_of(name, board, device):
+                for seen in find_backend(name).examine(board, device):
                     yield Finding(seen.level, f"{name} back end", seen.text, seen.fix)
             yield _check("device folder", "problem", lambda: check_folder(device, board.device_dir))
     except NotFetched as missing:

@@ -10,13 +10,13 @@ from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.model.operators import read_verdicts, refuse_unsupported
-from crossdeploy.model.road import ModelPlan
+from crossdeploy.workflows.model_plan import ModelPlan
 
 
 def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
     """Return the report, and whether the back end takes the whole model."""
     model, facts, verdicts = plan.model, read_json(plan.facts.path), read_verdicts(plan.verdicts.path)
-    lines = [f"{model.name} on {board.name}, with the {plan.backend} back end"]
+    lines = [f"{model.name} on {board.name}, with the {plan.backend.name} back end"]
     lines += [f"  note: {model.notice}"] if model.notice else []
     for title, tensors in (("Inputs", read_json(plan.job.inputs.path)), ("Outputs", facts["outputs"])):
         lines += [f"{title}:", terminal.table([_tensor_row(item) for item in tensors])]
@@ -29,16 +29,14 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
             fate = "NOT SUPPORTED" + (
                 f" ({refused.count(operator)} of them)" if refused.count(operator) < count else ""
             )
-        elif operator in kept and plan.npu:
-            fate = f"goes to {plan.backend}'s compiler, which decides where it runs"
         elif operator in kept:
-            fate = f"runs on {plan.backend}" + " (your converter)" * (operator in model.converters)
+            fate = plan.backend.fate() + " (your converter)" * (operator in model.converters)
         else:
             fate = "supported: folded, or rewritten as other operators"
         rows.append((operator, str(count), fate))
     lines += ["Operators:", terminal.table(rows)]
     try:
-        refuse_unsupported(verdicts, f"the {plan.backend} back end", f"model {model.name}")
+        refuse_unsupported(verdicts, f"the {plan.backend.name} back end", f"model {model.name}")
     except UserError as error:
         lines.append(str(error))
     return "\n".join(lines), not refused

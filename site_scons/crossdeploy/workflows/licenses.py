@@ -7,10 +7,10 @@ from pathlib import Path
 
 from crossdeploy.config.board import Board
 from crossdeploy.core.locations import SHIPPED, distribution
-from crossdeploy.model.road import ModelPlan
 from crossdeploy.native.glibc import glibc_license_texts
 from crossdeploy.native.runtime import wheel_folder
 from crossdeploy.native.toolchains import BoardTools
+from crossdeploy.workflows.model_plan import ModelPlan
 
 
 def license_copies(board: Board, tools: BoardTools, models: Sequence[ModelPlan]) -> list[tuple[object, str]]:

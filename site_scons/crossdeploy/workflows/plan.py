@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.backends.protocol import Parts, Site
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.bundle.archive import ARCHIVE
 from crossdeploy.bundle.folders import BUNDLE, SYMBOLS, PrivateFolders
 from crossdeploy.bundle.system import System
@@ -17,8 +19,6 @@ from crossdeploy.config.request import Request
 from crossdeploy.core.locations import SHIPPED, distribution, installed_version
 from crossdeploy.core.steps import Built, Step
 from crossdeploy.core.version import VERSION
-from crossdeploy.model.backends import Parts, Site, parts_of
-from crossdeploy.model.road import ModelPlan
 from crossdeploy.native.compiler import Compiler
 from crossdeploy.native.java import plan_jni_library
 from crossdeploy.native.packages import plan_packages
@@ -29,6 +29,7 @@ from crossdeploy.provision.store import Store
 from crossdeploy.workflows.accuracy import plan_check
 from crossdeploy.workflows.fallbacks import Fallback
 from crossdeploy.workflows.licenses import license_copies
+from crossdeploy.workflows.model_plan import ModelPlan
 from crossdeploy.workflows.sdk import sdk_copies
 
 # The installed wheels that decide a bundle's bytes.
@@ -90,8 +91,8 @@ class Assembly:
         versioned = "-".join(filter(None, (name, self.spec.version)))
         runtime = plan_runtime(tools.runtime, board, request, store, self.after, self.spec.omit)
         packages = plan_packages(board, tools, request, store, runtime.probe)
-        parts = parts_of(
-            self.backend, Site(board=board, tools=tools, runtime=runtime, request=request, store=store)
+        parts = find_backend(self.backend).parts(
+            Site(board=board, tools=tools, runtime=runtime, request=request, store=store)
         )
         workshop = Workshop(
             board=board,
@@ -209,7 +210,7 @@ class Assembly:
     def _copies(self) -> list[tuple[object, str]]:
         copies = [] if "sdk" in self.spec.omit else sdk_copies(self.request)
         copies += [(plan.extras, "models") for plan in self.models]
-        copies += [(plan.objects.step / "shipped", "models") for plan in self.models if plan.npu]
+        copies += [(plan.compiled.shipped, "models") for plan in self.models if plan.compiled.shipped]
         return copies + license_copies(self.board, self.tools, self.models)
 
     def _facts(self, name: str) -> dict[str, Any]:
@@ -259,4 +260,4 @@ def _labels(plan: ModelPlan) -> Built | None:
 
 def _model_facts(plan: ModelPlan) -> dict[str, Any]:
     facts = {"file": f"models/{plan.model.name}.so", "license": plan.model.license, "source": plan.origin}
-    return facts | ({"reproducible": False} if plan.npu and not plan.npu.reproducible else {})
+    return facts | ({} if plan.backend.reproducible else {"reproducible": False})

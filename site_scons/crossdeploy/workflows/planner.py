@@ -12,12 +12,12 @@ from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import Model, load_model
 from crossdeploy.config.request import Request
 from crossdeploy.core.errors import Unavailable, UserError, raise_all
-from crossdeploy.model.road import ModelPlan, plan_model
 from crossdeploy.native.products import Product
 from crossdeploy.native.sysroot import with_sysroots_glibc
 from crossdeploy.native.toolchains import BoardTools, find_tools
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.fallbacks import Fallback
+from crossdeploy.workflows.model_plan import ModelPlan, plan_model
 from crossdeploy.workflows.plan import DECIDING_WHEELS, Assembly, BundlePlan
 
 _MAX_FALLBACKS = 8

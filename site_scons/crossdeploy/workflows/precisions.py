@@ -70,8 +70,8 @@ def comparison(
 def _row(candidate: Candidate, request: Request, store: Store) -> tuple[tuple[str, str, str, str], list[str]]:
     bundle, (plan,) = candidate.bundle, candidate.bundle.models
     size = (bundle.staged.path / f"models/{plan.model.name}.so").stat().st_size
-    if plan.npu:
-        size += sum(file.stat().st_size for file in plan.objects.step.folder.glob("shipped/**/*"))
+    if plan.compiled.shipped:
+        size += sum(file.stat().st_size for file in plan.compiled.shipped.path.rglob("*"))
     latency, gate, agreement, notes = "-", "-", "not run", [plan.model.notice]
     try:
         device = open_device(request.device, bundle.board, store)

@@ -16,8 +16,8 @@ from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_model
 from crossdeploy.device.transport import Transport
 from crossdeploy.model.preprocess import load_input
-from crossdeploy.model.road import ModelPlan
 from crossdeploy.workflows.deploy import trial_copy
+from crossdeploy.workflows.model_plan import ModelPlan
 from crossdeploy.workflows.plan import BundlePlan
 
 if TYPE_CHECKING:

@@ -20,7 +20,12 @@ from crossdeploy.workflows.board_code import BoardCode, Staged, reason, watched_
 
 
 def check_bundle(
-    out: Path, *, criteria: Mapping[str, Any], staged: Mapping[str, Any], stand_in: Mapping[str, Any] | None
+    out: Path,
+    *,
+    criteria: Mapping[str, Any],
+    staged: Mapping[str, Any],
+    stand_in: Mapping[str, Any] | None,
+    kernels: str,
 ) -> list[Path]:
     """Run the board's own code if this machine can, and else `stand_in`: the graph, compiled for it."""
     rules, bundle = Criteria(**criteria), Staged(**staged)
@@ -35,7 +40,6 @@ def check_bundle(
         except Unavailable as error:
             if stand_in:
                 _run_stand_in(Path(scratch), bundle.name, rules.sample, **stand_in)
-                kernels = "CPU kernels" if bundle.needs_driver else "the same kernels"
                 _judge(out, rules, Path(scratch), f"{kernels} built for this machine ({reason(error)})")
             else:
                 _unchecked(out, f"the board's code cannot run here ({reason(error)}); {error.fix}")
@@ -61,7 +65,7 @@ def _run_stand_in(
     converters: Mapping[str, Function],
     passes: Sequence[Function],
 ) -> None:
-    from crossdeploy.model.backends.cpu.in_process import compile_here
+    from crossdeploy.backends.cpu.in_process import compile_here
 
     run, _ = compile_here(name, graph, converters, passes)
     save_arrays(outputs, run(load_arrays(sample)))

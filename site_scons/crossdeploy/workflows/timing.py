@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.compiler.tuning.records import Scope, read_entries, records_file
+from crossdeploy.config.request import BACKENDS
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.execution import execute
 from crossdeploy.core.files import read_json
@@ -20,17 +22,13 @@ from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_in_turn, sample_inputs
 from crossdeploy.device.transport import Transport
 from crossdeploy.model.criteria import Agreement
-from crossdeploy.model.road import ModelPlan
 from crossdeploy.native.runtime import plan_model_library
 from crossdeploy.workflows.accuracy import compare_outputs
 from crossdeploy.workflows.deploy import trial_copy
+from crossdeploy.workflows.model_plan import ModelPlan
 from crossdeploy.workflows.plan import BundlePlan
 
 _WARMUP = 2
-_TIMED_STEPS = {
-    "cpu": "crossdeploy.compiler.cpu.timed:compile_timed",
-    **dict.fromkeys(("opencl", "vulkan"), "crossdeploy.compiler.gpu.steps:compile_timed"),
-}
 _SHARED_ARGUMENTS = ("model", "cpu", "gpu", "tools", "converters", "passes")
 
 
@@ -46,9 +44,9 @@ class Variant:
 
 def refuse_other_backends(bundle: BundlePlan, command: str) -> None:
     for model in bundle.models:
-        if model.backend not in _TIMED_STEPS:
-            fix = f"use one of: {', '.join(_TIMED_STEPS)}"
-            raise UserError(f"scons {command} does not work with backend={model.backend}", fix)
+        if not model.backend.timed_step:
+            fix = f"use one of: {', '.join(name for name in BACKENDS if find_backend(name).timed_step)}"
+            raise UserError(f"scons {command} does not work with backend={model.backend.name}", fix)
 
 
 class Timer:
@@ -81,7 +79,7 @@ class Timer:
             verb="compile",
             subject=f"{self.model.model.name} with timers ({name})",
             folder=ordinary.folder.with_name(f"{ordinary.folder.name}-timed-{name}"),
-            function=_TIMED_STEPS[self.model.backend],
+            function=self.model.backend.timed_step,
             arguments={
                 **{key: value for key, value in ordinary.arguments.items() if key in _SHARED_ARGUMENTS},
                 "description": self.model.objects / "description.json",
@@ -125,7 +123,7 @@ class Timer:
     def _durations(self, file: Path) -> list[float]:
         import numpy as np
 
-        if self.model.backend != "cpu":
+        if self.model.backend.name != "cpu":
             return list(map(float, np.load(file)))
         readings = np.load(file)[1:].astype("int64")
         # A timespec is two longs, which take a word each on a 32-bit board and two on the others.

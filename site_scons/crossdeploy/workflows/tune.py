@@ -21,7 +21,7 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json_or_none, write_json
 from crossdeploy.core.locations import SHIPPED, shown
 from crossdeploy.device.rpc import RunningServer
-from crossdeploy.model.road import ModelPlan
+from crossdeploy.workflows.model_plan import ModelPlan
 from crossdeploy.workflows.timing import Timer, Variant
 
 _RUNS = 5

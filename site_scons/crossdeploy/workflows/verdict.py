@@ -46,9 +46,9 @@ def judge(
     write_json(out / "summary.json", lines)
 
 
-def advice(backend: str, precision: str) -> str:
+def advice(backend: object, precision: str) -> str:
     """Return what to do about a wrong answer."""
-    others = ["backend=cpu"] * (backend != "cpu") + ["precision=fp32"] * (precision != "fp32")
+    others = ["backend=cpu"] * (str(backend) != "cpu") + ["precision=fp32"] * (precision != "fp32")
     lines = [
         f"try {' with '.join(others)}; if that fails too, please report it"
         if others

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import dataclasses
 
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.builders.session import Job, Session
 from crossdeploy.config.request import PRECISIONS
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
-from crossdeploy.model.backends import find_backend
 from crossdeploy.workflows.precisions import Candidate, comparison, plan_candidate
 
 SUMMARY = "Show a model's size, latency and agreement at each precision"

@@ -14,7 +14,7 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import files_under
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Step, variant_name
-from crossdeploy.model.backends import Job
+from crossdeploy.model.job import Job
 from crossdeploy.model.preprocess import PHOTO_SUFFIXES
 
 HOLD_OUT_EVERY = 5
@@ -52,7 +52,7 @@ def spread(items: Sequence[Item], limit: int) -> list[Item]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def plan_precision(job: Job, sample: Built, checked: Step) -> Reduced:
+def plan_precision(job: Job, checked: Step) -> Reduced:
     if job.precision == "fp32":
         data = job.model.accuracy.data
         held_out = sample_sets(job, calibrates=False)[1] if data and data.exists() else None
@@ -121,7 +121,7 @@ def plan_precision(job: Job, sample: Built, checked: Step) -> Reduced:
     if choices:
         reports.append(_plan_listing(job, choices.step))
     function = "crossdeploy.model.precision.int8:write_quantized"
-    graph = step("quantise", job.precision, function, *reports, **shared, choices=choices, sample=sample)
+    graph = step("quantise", job.precision, function, *reports, **shared, choices=choices, sample=job.sample)
     return Reduced(
         graph=graph / "model.onnx",
         held_out=held_out,

@@ -8,16 +8,16 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from crossdeploy.backends.npu.backend import NpuBackend
+from crossdeploy.backends.npu.engine import Engine
+from crossdeploy.backends.npu.sdk import Sdk, same_line, settings_of
 from crossdeploy.config.board import Board
 from crossdeploy.config.nodes import Node
 from crossdeploy.core import process
 from crossdeploy.core.digests import data_digest, file_digest
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.locations import shown
-from crossdeploy.model.backends import Job
-from crossdeploy.model.npu.backend import NpuBackend
-from crossdeploy.model.npu.engine import Engine
-from crossdeploy.model.npu.sdk import Sdk, same_line, settings_of
+from crossdeploy.model.job import Job
 from crossdeploy.provision.store import Store
 
 _IMPORTER = "tidl_model_import_onnx.so"
@@ -31,7 +31,7 @@ class TidlBackend(NpuBackend):
     name = "tidl"
     precisions = ("int8", "fp16", "mixed")
     simulator = "TI's emulation"
-    converter = "crossdeploy.model.backends.tidl.converter:convert"
+    converter = "crossdeploy.backends.npu.tidl.converter:convert"
     engine = Engine(
         headers=("onnxruntime_c_api.h", "tidl_provider_factory.h"),
         library="libonnxruntime.so",
@@ -72,7 +72,7 @@ class TidlBackend(NpuBackend):
         settings = settings_of(job.board, self.name)
         firmware = settings.get("runtime_version", "")
         return {
-            "guest": Path(__file__).with_name("guest.py"),
+            "worker": Path(__file__).with_name("worker.py"),
             "chip": settings.get("chip", "am68pa"),
             # A Processor SDK's version has dots. TI writes a firmware patch's with underscores.
             "patch": firmware if "_" in firmware else "",

@@ -10,11 +10,11 @@ import numpy as np
 import tvm
 from tvm import relax
 
+from crossdeploy.backends.cpu.compiler import build
 from crossdeploy.compiler.codegen.llvm import this_machine_target
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.config.model import Function
 from crossdeploy.core.errors import UserError
-from crossdeploy.model.backends.cpu.compiler import build
 from crossdeploy.model.graph.runtime import reason
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
+from crossdeploy.backends.protocol import Backend, Compiled, Simulation
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.config.board import Board
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import Model
@@ -14,19 +16,16 @@ from crossdeploy.config.request import Request
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import SHIPPED, installed_version
 from crossdeploy.core.steps import CHILD_WHEELS, Built, Step, variant_name
-from crossdeploy.model.backends import Job, find_backend
-from crossdeploy.model.precision.plan import Reduced, plan_precision
+from crossdeploy.model.job import Job
+from crossdeploy.model.precision.plan import Reduced
 from crossdeploy.model.sources.plan import OriginalPlan, fetch, plan_original, plan_own_answer
 from crossdeploy.provision.store import Store
-
-if TYPE_CHECKING:
-    from crossdeploy.model.npu.backend import NpuBackend
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelPlan:
     model: Model
-    backend: str
+    backend: Backend
     precision: str
     extras: Built  # a folder, whose content goes into the bundle's models/
     reference: Built  # a folder: the original model's outputs for the sample; never shipped
@@ -44,18 +43,21 @@ class ModelPlan:
     surveyed: Step  # what compiling waits for
 
     @functools.cached_property
-    def objects(self) -> Built:
-        """A folder: the *.o files to link, and description.json.
-
-        It is planned late, because a vendor's missing SDK is no reason to take the model's fallback.
-        """
-        return find_backend(self.backend).compile(self.job, self.reduced.graph, self.surveyed / "")
+    def compiled(self) -> Compiled:
+        """It is planned late, because a vendor's missing SDK is no reason to take the model's fallback."""
+        return self.backend.compile(self.job, self.reduced.graph, self.surveyed / "")
 
     @property
-    def npu(self) -> NpuBackend | None:
-        """If set, the step of `objects` also leaves shipped/, for the bundle's models/, and simulated/."""
-        backend = find_backend(self.backend)
-        return cast("NpuBackend", backend) if hasattr(backend, "simulator") else None
+    def objects(self) -> Built:
+        return self.compiled.objects
+
+    @functools.cached_property
+    def simulation(self) -> Simulation | None:
+        return self.backend.simulate(self.compiled)
+
+    @property
+    def npu(self) -> Any:
+        return self.backend if self.backend.hardware else None
 
 
 def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, store: Store) -> ModelPlan:
@@ -71,7 +73,9 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
             f"the {name} back end has no {precision}", f"use one of: {', '.join(backend.precisions)}"
         )
     # Two files may have one name. Where they are decides no result, only where it is kept.
-    folder = request.build_dir / "models" / f"{model.name}-{variant_name(str(model.file))[:6]}"
+    variant = variant_name(str(model.file), *sorted(backend.left_whole))
+    folder = request.build_dir / "models" / f"{model.name}-{variant[:6]}"
+    unrewritten = sorted({*model.converters, *backend.left_whole})
     original = plan_original(model, folder, store)
     reading = {"original": original.onnx, "side_files": original.side_files, "signature": model.signature}
     labels = fetch(model.labels, f"model {model.name} labels", store) if model.labels else None
@@ -80,7 +84,7 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         subject=model.name,
         folder=folder / "prepared",
         function="crossdeploy.model.prepare:prepare",
-        arguments={**reading, "name": model.name, "custom": sorted(model.converters), "labels": labels},
+        arguments={**reading, "name": model.name, "custom": unrewritten, "labels": labels},
         in_child=True,
     )
     sample = prepare / f"extras/{model.name}.sample"
@@ -105,8 +109,7 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         arguments={"verdicts": verdicts, "name": model.name, "backend": name},
         cacheable=False,
     )
-    reduce = getattr(backend, "reduce", plan_precision)
-    reduced = reduce(job, sample, checked)
+    reduced = backend.reduce(job, checked)
     own_answer = original.export and plan_own_answer(model, original.export, sample, job.inputs, checked)
     reference = own_answer or Step(
         verb="reference",
@@ -118,7 +121,7 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
     )
     return ModelPlan(
         model=model,
-        backend=name,
+        backend=backend,
         precision=precision,
         extras=prepare / "extras",
         reference=reference / "",

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from crossdeploy.backends.protocol import Backend, Compiled
 from crossdeploy.compiler.tuning.records import records_file
 from crossdeploy.core.steps import Built, Step, variant_name
-from crossdeploy.model.backends import Job
+from crossdeploy.model.job import Job
 
 
 def tvm_arguments(job: Job, backend: str, graph: Built, folder: Path) -> dict[str, object]:
@@ -24,8 +25,11 @@ def tvm_arguments(job: Job, backend: str, graph: Built, folder: Path) -> dict[st
     }
 
 
-class CpuBackend:
+class CpuBackend(Backend):
+    name = "cpu"
     precisions = ("fp32", "fp16", "int8", "mixed")
+    stand_in = "the same kernels"
+    timed_step = "crossdeploy.compiler.cpu.timed:compile_timed"
 
     def survey(self, job: Job) -> Built:
         step = Step(
@@ -38,7 +42,7 @@ class CpuBackend:
         )
         return step / "operators.json"
 
-    def compile(self, job: Job, graph: Built, checked: Built) -> Built:
+    def compile(self, job: Job, graph: Built, checked: Built) -> Compiled:
         cpu, dump_ir = job.board.cpu, job.request.dump_ir
         variant = variant_name(cpu, graph.step.folder.name, dump_ir)
         folder = job.folder / f"cpu-{job.precision}-{cpu.name}-{variant}"
@@ -46,13 +50,13 @@ class CpuBackend:
             verb="compile",
             subject=f"{job.model.name} for {cpu.name} at {job.precision}",
             folder=folder,
-            function="crossdeploy.model.backends.cpu.compiler:compile_model",
+            function="crossdeploy.backends.cpu.compiler:compile_model",
             arguments=tvm_arguments(job, "cpu", graph, folder),
             in_child=True,
             cacheable=not dump_ir,  # only a step that runs says where the IR is
             after=(checked.step,),
         )
-        return step / "objects"
+        return Compiled(objects=step / "objects")
 
 
 BACKEND = CpuBackend()

@@ -14,7 +14,7 @@ _NODE = re.compile(r"([0-9]{1,9}) (.+) (\S+)")
 @dataclass(frozen=True)
 class Offload:
     subgraphs: int
-    nodes: list[dict[str, Any]]  # as model/npu/placement.py reads them
+    nodes: list[dict[str, Any]]  # as backends/npu/placement.py reads them
 
 
 def read_offload(allowed: str, metadata: str, drawing: str) -> Offload:

@@ -1,6 +1,6 @@
 """The board's GPU, through Vulkan 1.1. The kernels are SPIR-V by the time that they are shipped."""
 
-from crossdeploy.model.gpu.backend import GpuBackend
+from crossdeploy.backends.gpu.backend import GpuBackend
 
 BACKEND = GpuBackend(
     name="vulkan",

@@ -1,4 +1,4 @@
-"""Runs in the toolkit's environment, in the folder that model/npu/work.py describes.
+"""Runs in the toolkit's environment, in the folder that backends/npu/work.py describes.
 
 The simulator needs the object that built the model, so one process exports the file and runs the trials.
 """

@@ -1,4 +1,4 @@
-"""Runs in TI's Python, which may be 3.10, in the folder that model/npu/work.py describes.
+"""Runs in TI's Python, which may be 3.10, in the folder that backends/npu/work.py describes.
 
 Compiling is a side effect of running the calibration frames. A second process then emulates the result.
 """

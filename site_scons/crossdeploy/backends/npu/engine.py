@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from crossdeploy.backends.protocol import Parts, Site
 from crossdeploy.config.nodes import Node
 from crossdeploy.core.elf import read_elf
 from crossdeploy.core.locations import shown
-from crossdeploy.model.backends import Parts, Site
 from crossdeploy.native.commands import Word
 from crossdeploy.native.runtime import plan_accelerator
 

@@ -4,32 +4,34 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 
+from crossdeploy.backends.npu.engine import Engine, missing_keys, plan_engine
+from crossdeploy.backends.npu.sdk import Sdk, TimeLimit, settings_of
+from crossdeploy.backends.protocol import Backend, Compiled, Observation, Parts, Shell, Simulation, Site
 from crossdeploy.config.board import Board, version_tuple
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Pinned, Step, variant_name
-from crossdeploy.model.backends import Job, Observation, Parts, Shell, Site
-from crossdeploy.model.npu.engine import Engine, missing_keys, plan_engine
-from crossdeploy.model.npu.sdk import Sdk, TimeLimit, settings_of
+from crossdeploy.model.job import Job
 from crossdeploy.model.precision.plan import Reduced, plan_precision, sample_sets
 from crossdeploy.provision.store import Store
 
 _SECONDS = 7200
 
 
-class NpuBackend(ABC):
-    name: str
-    precisions: tuple[str, ...]
+class NpuBackend(Backend):
+    emulable = False
+    needs_driver = True
+    hardware = "NPU"
+
     simulator: str  # for people
     converter: str  # the step's function; it takes `order` (see work.Order), `sdk` and `options`
     engine: Engine
     input_types: tuple[str, ...]  # empty for any
     output_types: tuple[str, ...]
     has_half = False  # else fp16 stands for 16-bit integers, which need calibration
-    reproducible = True
     # Prints "present", and then the version of the vendor's runtime, if the board has the NPU's driver.
     probe: str
     without_driver: str  # the fix
@@ -47,7 +49,7 @@ class NpuBackend(ABC):
             verb="survey",
             subject=f"{job.model.name} for {self.name}",
             folder=job.folder / f"survey-{self.name}",
-            function="crossdeploy.model.npu.graph:survey",
+            function="crossdeploy.backends.npu.graph:survey",
             arguments={
                 "model": job.prepared,
                 "backend": self.name,
@@ -59,14 +61,17 @@ class NpuBackend(ABC):
         )
         return step / "operators.json"
 
-    def reduce(self, job: Job, sample: Built, checked: Step) -> Reduced:
+    def fate(self) -> str:
+        return f"goes to {self.name}'s compiler, which decides where it runs"
+
+    def reduce(self, job: Job, checked: Step) -> Reduced:
         """The vendor quantises. Our own graph at `mixed` only tells it which layers need more bits."""
         calibration, held_out = sample_sets(job, calibrates=self._calibrates(job))
         if job.precision == "mixed" and calibration:
-            return dataclasses.replace(plan_precision(job, sample, checked), simulated=None)
+            return dataclasses.replace(plan_precision(job, checked), simulated=None)
         return Reduced(graph=job.prepared, held_out=held_out)
 
-    def compile(self, job: Job, graph: Built, checked: Built) -> Built:
+    def compile(self, job: Job, graph: Built, checked: Built) -> Compiled:
         model, sdk = job.model, self._pinned_sdk(job.board, job.store)
         calibration, held_out = sample_sets(job, calibrates=self._calibrates(job))
         if self._calibrates(job) and not calibration:
@@ -99,7 +104,26 @@ class NpuBackend(ABC):
             in_child=True,
             after=(checked.step,),
         )
-        return step / "objects"
+        checks = (self._plan_placement(job, step),)
+        return Compiled(objects=step / "objects", shipped=step / "shipped", checks=checks)
+
+    def _plan_placement(self, job: Job, compiled: Step) -> Step:
+        return Step(
+            verb="check",
+            subject=f"what {self.name} made of {job.model.name}",
+            folder=compiled.folder.with_name(f"{compiled.folder.name}-checked"),
+            function="crossdeploy.backends.npu.placement:check_placement",
+            arguments={
+                "shipped": compiled / "shipped",
+                "name": job.model.name,
+                "min_share": job.model.tidl.min_share,
+                "place": shown(job.model.file),
+            },
+            cacheable=False,
+        )
+
+    def simulate(self, compiled: Compiled) -> Simulation:
+        return Simulation(name=self.simulator, answers=compiled.objects.step / "simulated")
 
     def parts(self, site: Site) -> Parts:
         sdk, settings = self._pinned_sdk(site.board, site.store), settings_of(site.board, self.name)

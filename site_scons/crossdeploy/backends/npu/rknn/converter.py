@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from crossdeploy.model.npu.sdk import Sdk
-from crossdeploy.model.npu.work import Work, working
+from crossdeploy.backends.npu.sdk import Sdk
+from crossdeploy.backends.npu.work import Work, working
 
 # The toolkit prints "Unkown op target" as an error for models that are sound. An operator with no lowering
 # still runs in the simulator, but the board would want a custom implementation of it.
@@ -17,7 +17,7 @@ _MOST_FUSED = 4
 
 def convert(out: Path, *, order: Mapping[str, Any], sdk: Sdk, options: Mapping[str, Any]) -> None:
     with working(order, sdk) as work:
-        work.ask_guest(sdk, options["guest"], _ALARMS, config=options["config"], wide=_wide_tensors(work))
+        work.ask_worker(sdk, options["worker"], _ALARMS, config=options["config"], wide=_wide_tensors(work))
         work.finish(out, work.made("model.rknn"), "rknn")
 
 

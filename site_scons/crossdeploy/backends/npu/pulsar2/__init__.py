@@ -10,13 +10,13 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from crossdeploy.backends.npu.backend import NpuBackend
+from crossdeploy.backends.npu.engine import Engine
+from crossdeploy.backends.npu.sdk import Sdk, settings_of
 from crossdeploy.config.board import Board, version_tuple
 from crossdeploy.core import process
 from crossdeploy.core.errors import Unavailable, UserError
-from crossdeploy.model.backends import Job
-from crossdeploy.model.npu.backend import NpuBackend
-from crossdeploy.model.npu.engine import Engine
-from crossdeploy.model.npu.sdk import Sdk, settings_of
+from crossdeploy.model.job import Job
 from crossdeploy.provision.store import Store
 
 _SETUP = (
@@ -32,7 +32,7 @@ class Pulsar2Backend(NpuBackend):
     name = "pulsar2"
     precisions = ("int8", "fp16", "mixed")
     simulator = "AXERA's simulator"
-    converter = "crossdeploy.model.backends.pulsar2.converter:convert"
+    converter = "crossdeploy.backends.npu.pulsar2.converter:convert"
     engine = Engine(
         headers=("axcl.h",),
         library="libaxcl_rt.so",

@@ -20,12 +20,12 @@ from typing import Any
 import numpy as np
 import onnx
 
+from crossdeploy.backends.npu.graph import portable
+from crossdeploy.backends.npu.sdk import Sdk, TimeLimit
+from crossdeploy.backends.npu.tool import Tool
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.graph.census import graph_outputs
-from crossdeploy.model.npu.graph import portable
-from crossdeploy.model.npu.sdk import Sdk, TimeLimit
-from crossdeploy.model.npu.tool import Tool
 from crossdeploy.model.precision.layers import layer_name, pinned_layers, weighted_layers
 from crossdeploy.model.precision.plan import SampleSet
 from crossdeploy.model.precision.samples import Samples
@@ -80,7 +80,7 @@ class Work:
             save_arrays(self.folder / part / names[-1], sample.inputs)
         return names
 
-    def ask_guest(self, sdk: Sdk, script: Path, alarms: str, **request: object) -> str:
+    def ask_worker(self, sdk: Sdk, script: Path, alarms: str, **request: object) -> str:
         """Run one of our scripts in the vendor's own Python, and return what it printed."""
         common = {"inputs": self.inputs, "frames": self.frames, "trials": self.trials}
         write_json(self.folder / "request.json", common | request)

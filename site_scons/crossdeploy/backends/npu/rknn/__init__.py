@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.backends.npu.backend import NpuBackend
+from crossdeploy.backends.npu.engine import Engine
+from crossdeploy.backends.npu.sdk import Sdk, settings_of
 from crossdeploy.config.board import Board, version_tuple
 from crossdeploy.config.nodes import Node
 from crossdeploy.config.source import Source
 from crossdeploy.core import process
-from crossdeploy.model.backends import Job
-from crossdeploy.model.npu.backend import NpuBackend
-from crossdeploy.model.npu.engine import Engine
-from crossdeploy.model.npu.sdk import Sdk, settings_of
+from crossdeploy.model.job import Job
 from crossdeploy.provision import licenses, wheels
 from crossdeploy.provision.store import Store
 
@@ -33,7 +33,7 @@ class RknnBackend(NpuBackend):
     name = "rknn"
     precisions = ("fp16", "int8", "mixed")
     simulator = "Rockchip's simulator"
-    converter = "crossdeploy.model.backends.rknn.converter:convert"
+    converter = "crossdeploy.backends.npu.rknn.converter:convert"
     engine = Engine(
         headers=("rknn_api.h",),
         library="librknnrt.so",
@@ -69,7 +69,7 @@ class RknnBackend(NpuBackend):
     def options(self, job: Job) -> Mapping[str, object]:
         calibration = job.model.calibration
         return {
-            "guest": Path(__file__).with_name("guest.py"),
+            "worker": Path(__file__).with_name("worker.py"),
             "requirements": _REQUIREMENTS.split(),
             "config": {
                 "target_platform": settings_of(job.board, self.name).get("chip", "rk3588"),

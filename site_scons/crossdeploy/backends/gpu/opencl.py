@@ -1,6 +1,6 @@
 """The board's GPU, through OpenCL 1.2. The driver compiles the kernels when the model is first opened."""
 
-from crossdeploy.model.gpu.backend import GpuBackend
+from crossdeploy.backends.gpu.backend import GpuBackend
 
 BACKEND = GpuBackend(
     name="opencl",

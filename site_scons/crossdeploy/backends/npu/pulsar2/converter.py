@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from crossdeploy.backends.npu.pulsar2 import in_folder
+from crossdeploy.backends.npu.sdk import Sdk
+from crossdeploy.backends.npu.work import Work, working
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import write_json, write_text
 from crossdeploy.model.arrays import load_arrays, save_arrays
-from crossdeploy.model.backends.pulsar2 import in_folder
-from crossdeploy.model.npu.sdk import Sdk
-from crossdeploy.model.npu.work import Work, working
 
 _ALARMS = r"\| *(ERROR|CRITICAL) *\||^Traceback \(most recent"
 _COMPILED = "out/compiled.axmodel"

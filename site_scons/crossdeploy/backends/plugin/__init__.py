@@ -5,52 +5,58 @@ from __future__ import annotations
 import inspect
 from pathlib import Path
 
+from crossdeploy.backends.protocol import Backend, Compiled
 from crossdeploy.core import plugins
 from crossdeploy.core.digests import file_digest
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Pinned, Step, variant_name
-from crossdeploy.model.backends import Job
+from crossdeploy.model.job import Job
 from crossdeploy.native.runtime import SOURCES
 from crossdeploy.native.steps import Recipe
 from crossdeploy.native.toolchains import find_tools
 
 
-class OutsideBackend:
+class PluginBackend(Backend):
+    needs_driver = True  # it may, and does not say
+
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
         self._plugin = plugins.load(plugins.BACKENDS, name, "generate")
-        self.precisions = tuple(getattr(self._plugin, "PRECISIONS", ("fp32",)))
+        declared = dict(inspect.getmembers(self._plugin))
+        self.precisions = tuple(declared.get("PRECISIONS", ("fp32",)))
+        self.left_whole = frozenset(declared.get("LEFT_WHOLE", ()))
+        self._operators = declared.get("OPERATORS")
 
     def survey(self, job: Job) -> Built:
-        operators = getattr(self._plugin, "OPERATORS", None)
+        operators = self._operators
         step = Step(
             verb="survey",
-            subject=f"{job.model.name} for {self._name}",
-            folder=job.folder / f"survey-{self._name}",
-            function="crossdeploy.model.backends.outside.generation:survey",
+            subject=f"{job.model.name} for {self.name}",
+            folder=job.folder / f"survey-{self.name}",
+            function="crossdeploy.backends.plugin.generation:survey",
             arguments={"model": job.prepared, "operators": None if operators is None else sorted(operators)},
             in_child=True,
         )
         return step / "operators.json"
 
-    def compile(self, job: Job, graph: Built, checked: Built) -> Built:
+    def compile(self, job: Job, graph: Built, checked: Built) -> Compiled:
         board, name = job.board, job.model.name
-        folder = job.folder / f"{self._name}-{board.name}-{variant_name(graph.step.folder.name)}"
+        folder = job.folder / f"{self.name}-{board.name}-{variant_name(graph.step.folder.name)}"
         generated = Step(
             verb="generate",
-            subject=f"{name} with {self._name} at {job.precision}",
+            subject=f"{name} with {self.name} at {job.precision}",
             folder=folder,
-            function="crossdeploy.model.backends.outside.generation:generate",
+            function="crossdeploy.backends.plugin.generation:generate",
             arguments={
-                "backend": self._name,
+                "backend": self.name,
                 "version": [
-                    plugins.provider(plugins.BACKENDS, self._name),
+                    plugins.provider(plugins.BACKENDS, self.name),
                     file_digest(inspect.getfile(self._plugin.generate)),
                 ],
                 "model": graph,
                 "inputs": job.inputs,
-                "board": board.facts() | {"backends": {self._name: board.backends[self._name]}},
-                "facts": job.facts(self._name),
+                "board": board.facts() | {"backends": {self.name: board.backends[self.name]}},
+                "facts": job.facts(self.name),
                 "place": Pinned(Path(shown(job.model.file)), ""),
             },
             in_child=True,
@@ -61,7 +67,7 @@ class OutsideBackend:
             verb="compile",
             subject=f"{name} ({board.arch.name}, {compiler.name})",
             folder=folder.with_name(f"{folder.name}-{job.request.variant}"),
-            function="crossdeploy.model.backends.outside.objects:compile_sources",
+            function="crossdeploy.backends.plugin.objects:compile_sources",
             arguments={
                 "generated": generated / "",
                 "recipe": Recipe(compiler, job.request.variant),
@@ -71,4 +77,4 @@ class OutsideBackend:
                 ],
             },
         )
-        return compiled / "objects"
+        return Compiled(objects=compiled / "objects")

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.backends.npu.placement import placement_name
+from crossdeploy.backends.npu.sdk import Sdk, same_line
+from crossdeploy.backends.npu.tidl.offload import Offload, read_offload
+from crossdeploy.backends.npu.work import Work, working
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import write_json
-from crossdeploy.model.backends.tidl.offload import Offload, read_offload
-from crossdeploy.model.npu.placement import placement_name
-from crossdeploy.model.npu.sdk import Sdk, same_line
-from crossdeploy.model.npu.work import Work, working
 from crossdeploy.model.precision.layers import layer_name, pinned_layers
 
 _ALARMS = r"VX_ZONE_ERROR|TIDL_RT_OVX: ERROR|Segmentation fault"
@@ -29,13 +29,13 @@ def convert(out: Path, *, order: Mapping[str, Any], sdk: Sdk, options: Mapping[s
         artifacts.mkdir()
         shared = {"tidl_tools_path": sdk.env["TIDL_TOOLS_PATH"], "artifacts_folder": str(artifacts)}
         settings = shared | _compile_options(work, options)
-        printed = work.ask_guest(sdk, options["guest"], _ALARMS, compiles=True, options=settings)
+        printed = work.ask_worker(sdk, options["worker"], _ALARMS, compiles=True, options=settings)
         told = re.search(r"TIDL Tools Version\W+(\d+(?:_\d+){3})", printed)
         if told and not same_line(told[1], sdk.version):
             fix = "correct 'backends.tidl.version'"
             raise work.tool.failure(f"says that it is {told[1]}, and was taken for {sdk.version}", fix=fix)
         offload = _checked_offload(work, artifacts)
-        work.ask_guest(sdk, options["guest"], _ALARMS, compiles=False, options=shared)
+        work.ask_worker(sdk, options["worker"], _ALARMS, compiles=False, options=shared)
         layers = {node.name: layer_name(node) for node in work.model.graph.node}
         nodes = [node | {"layer": layers.get(node["layer"], node["layer"])} for node in offload.nodes]
         write_json(out / "shipped" / placement_name(work.name), nodes)

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from crossdeploy.backends.cpu import CpuBackend, tvm_arguments
+from crossdeploy.backends.protocol import Backend, Compiled, Observation, Parts, Shell, Site
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.config.board import Board
 from crossdeploy.config.source import Source
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.steps import Built, Pinned, Step, variant_name
-from crossdeploy.model.backends import Job, Observation, Parts, Shell, Site, find_backend
-from crossdeploy.model.backends.cpu import tvm_arguments
+from crossdeploy.model.job import Job
 from crossdeploy.native.runtime import SOURCES, plan_accelerator
 from crossdeploy.provision.store import Store
 
@@ -40,7 +41,7 @@ _GPU_NODES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class GpuBackend:
+class GpuBackend(Backend):
     name: str
     title: str
     headers: str  # a conda package
@@ -49,10 +50,15 @@ class GpuBackend:
     tools: tuple[str, ...] = ()  # conda packages that compile its kernels
     precisions: tuple[str, ...] = ("fp32", "fp16")
 
-    def survey(self, job: Job) -> Built:
-        return find_backend("cpu").survey(job)
+    emulable = False
+    needs_driver = True
+    stand_in = "CPU kernels"
+    timed_step = "crossdeploy.compiler.gpu.steps:compile_timed"
 
-    def compile(self, job: Job, graph: Built, checked: Built) -> Built:
+    def survey(self, job: Job) -> Built:
+        return CpuBackend().survey(job)
+
+    def compile(self, job: Job, graph: Built, checked: Built) -> Compiled:
         self._refuse_bundled_libc(job.board)
         gpu, cpu, dump_ir = Gpu.of(job.board, self.name), job.board.cpu, job.request.dump_ir
         variant = variant_name(gpu, cpu, graph.step.folder.name, dump_ir)
@@ -71,7 +77,7 @@ class GpuBackend:
             cacheable=not dump_ir,  # only a step that runs says where the IR is
             after=(checked.step,),
         )
-        return step / "objects"
+        return Compiled(objects=step / "objects")
 
     def parts(self, site: Site) -> Parts:
         self._refuse_bundled_libc(site.board)

@@ -1,0 +1,1 @@
+"""The back ends for GPUs, which compile our own kernels."""

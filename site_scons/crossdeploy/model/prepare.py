@@ -20,6 +20,7 @@ from crossdeploy.model.graph.reading import read_model
 from crossdeploy.model.graph.signature import apply_signature
 from crossdeploy.model.graph.simplify import simplify
 from crossdeploy.model.preprocess import from_photo, load_input, resolve_image
+from crossdeploy.model.writing import write_model
 
 
 def prepare(
@@ -49,7 +50,7 @@ def prepare(
     facts = census_of_original(model)
     model = simplify(model, shown(signature.file), custom)
     write_json(out / "facts.json", facts | census_of_prepared(model) | {"elements": _elements(model)})
-    (out / "model.onnx").write_bytes(model.SerializeToString(deterministic=True))
+    write_model(model, out / "model.onnx")
     return also_read
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from crossdeploy.model.graph.runtime import open_session, reason
 from crossdeploy.model.graph.signature import apply_signature
 from crossdeploy.model.graph.simplify import upgrade
 from crossdeploy.model.jitter import add_jitter
+from crossdeploy.model.writing import write_model
 
 _OLDEST_RUNNABLE_OPSET = 7
 # The positions of each integer product's input zero point, weights, and weights' zero point.
@@ -42,11 +45,16 @@ class Original:
             model = upgrade(model, _OLDEST_RUNNABLE_OPSET, self.place)
             if jitter:
                 add_jitter(model)
-            self.session: onnxruntime.InferenceSession = open_session(model)
+            # Through a file, so that our copy of the weights is gone before ONNX Runtime makes its own.
+            with tempfile.NamedTemporaryFile(prefix="crossdeploy-", suffix=".onnx") as copy:
+                write_model(model, Path(copy.name))
+                del model
+                self.session: onnxruntime.InferenceSession = open_session(Path(copy.name))
         except UserError:
             raise
         except Exception as error:
-            cause = f"ONNX Runtime cannot load the original model to compare with: {reason(error)}"
+            said = re.sub(r"^Load model from .*? failed: ?", "", reason(error))
+            cause = f"ONNX Runtime cannot load the original model to compare with: {said}"
             raise UserError(
                 cause, "mend what it reports, or cut that part off with 'outputs'", self.place
             ) from None

@@ -9,6 +9,7 @@ from typing import Any
 import tvm
 from tvm import te
 
+from crossdeploy.compiler.codegen.data_object import pack_data
 from crossdeploy.compiler.codegen.llvm import cpu_features, export_objects, llvm_target
 from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.frontend.loading import StageHook, stage_writer, to_relax
@@ -69,9 +70,10 @@ def compile_model(
     target = llvm_target(cpu)
     picks = Picks.recorded(tuning, Scope(str(target.attrs["mcpu"]), str(facts["precision"])))
     executable = build(str(facts["name"]), module, target, on_stage, picks)
+    del module  # it holds the weights as they were before they were packed
     objects = out / "objects"
     objects.mkdir()
-    export_objects(executable, objects)
+    export_objects(executable, objects, fpack_imports=pack_data)
     processor = {"name": str(target.attrs["mcpu"]), "features": cpu_features(target)}
     write_json(
         objects / "description.json",

@@ -14,6 +14,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from crossdeploy.model.precision.layers import layer_name, pinned_layers, rebuilt, weighted_layers
+from crossdeploy.model.writing import write_model
 
 # For each operator that may follow its operands into fp16, how many of its first operands are data.
 _FOLLOWERS = {
@@ -78,4 +79,4 @@ def _half(name: str) -> str:
 def write_half(out: Path, *, model: Path, keep_float: Sequence[str]) -> None:
     graph = onnx.load(model)
     result = to_half(graph, pinned_layers(graph, keep_float))
-    (out / "model.onnx").write_bytes(result.SerializeToString(deterministic=True))
+    write_model(result, out / "model.onnx")

@@ -17,6 +17,7 @@ from onnxruntime.quantization.quant_utils import add_infer_metadata
 from crossdeploy.core.files import read_json
 from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.precision.layers import Probe, pinned_layers, rebuilt, weighted_layers
+from crossdeploy.model.writing import write_model
 
 _PRODUCTS = ["Conv", "Gemm", "MatMul"]
 
@@ -149,5 +150,5 @@ def write_quantized(
         read_json(choices)["float_layers"] if choices else ()
     )
     result = Quantized(graph, read_json(ranges)["ranges"], per_channel).without(float_layers)
-    (out / "model.onnx").write_bytes(result.SerializeToString(deterministic=True))
+    write_model(result, out / "model.onnx")
     save_arrays(out / "simulated", Probe(result)(load_arrays(sample)))

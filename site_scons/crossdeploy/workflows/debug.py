@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from crossdeploy.bundle.folders import SYMBOLS
 from crossdeploy.core import process, terminal
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.locations import SHIPPED
@@ -15,7 +17,6 @@ from crossdeploy.device.transport import Transport
 from crossdeploy.native.runtime import wheel_folder
 from crossdeploy.workflows.deploy import trial_copy
 from crossdeploy.workflows.plan import BundlePlan
-from crossdeploy.workflows.symbolize import unpack_symbols
 
 
 def debug_program(
@@ -37,7 +38,7 @@ def debug_program(
             on_device=trial_copy(plan, transport),
             program=program,
             arguments=arguments,
-            symbols=unpack_symbols(plan.debug_archive, Path(scratch, "symbols")),
+            symbols=shutil.copytree(plan.staged.step.folder / SYMBOLS, Path(scratch, SYMBOLS)),
             # Source paths in the symbols start at runtime/, at a wheel's package, or in the user's project.
             sources=(SHIPPED, wheel_folder("tvm").path.parent, Path.cwd()),
             sysroot=plan.tools.sysroot.root.path if plan.tools.sysroot else None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +9,8 @@ from typing import Any
 
 from crossdeploy.backends.protocol import Parts, Site
 from crossdeploy.backends.registry import find_backend
-from crossdeploy.bundle.archive import ARCHIVE
-from crossdeploy.bundle.folders import BUNDLE, SYMBOLS, PrivateFolders
+from crossdeploy.bundle.folders import BUNDLE, PrivateFolders
+from crossdeploy.bundle.formats import Release
 from crossdeploy.bundle.system import System
 from crossdeploy.config.board import Board
 from crossdeploy.config.bundle import BundleSpec
@@ -28,6 +27,7 @@ from crossdeploy.native.toolchains import BoardTools
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.accuracy import plan_check
 from crossdeploy.workflows.fallbacks import Fallback
+from crossdeploy.workflows.formats import plan_outputs
 from crossdeploy.workflows.licenses import license_copies
 from crossdeploy.workflows.model_plan import ModelPlan
 from crossdeploy.workflows.sdk import sdk_copies
@@ -46,15 +46,14 @@ class BundlePlan:
     variant: str
     fallbacks: tuple[Fallback, ...]
     folder: Path  # this and the archives are in the output folder
-    archive: Path
+    archive: Path  # this and the next are there only if they are among `outputs`
     debug_archive: Path
     runtime: Runtime
     packages: tuple[Step, ...]
     products: Mapping[Product, Built]
     model_libraries: Mapping[str, Built]  # by the model's name
     staged: Built  # the audited bundle, in the build folder
-    packed: Step
-    packed_symbols: Step
+    release: Release
     outputs: Mapping[Path, Built]  # each file that is published beside the folder, and what makes it
     checks: tuple[Step, ...]  # must pass before the bundle is published
     model_checks: Mapping[str, Built | None]  # by the model's name: what its check found, if it has one
@@ -88,7 +87,6 @@ class Assembly:
     def plan(self) -> BundlePlan:
         board, tools, request, store = self.board, self.tools, self.request, self.store
         name = bundle_name(board.name, self.models, self.backend, request.variant, self.spec.name)
-        versioned = "-".join(filter(None, (name, self.spec.version)))
         runtime = plan_runtime(tools.runtime, board, request, store, self.after, self.spec.omit)
         packages = plan_packages(board, tools, request, store, runtime.probe)
         parts = find_backend(self.backend).parts(
@@ -140,26 +138,21 @@ class Assembly:
             },
             cacheable=False,  # quick, and what it looks for depends on where this checkout is
         )
-
-        def packed(part: str, unpacks_to: str) -> Step:
-            return Step(
-                verb="pack",
-                subject=f"{unpacks_to}.tar.gz",
-                folder=folder / f"{part}-archive",
-                function="crossdeploy.bundle.archive:pack",
-                arguments={
-                    "folder": staged / part,
-                    "name": unpacks_to,
-                    "epoch": request.epoch,
-                    "zlib_version": zlib.ZLIB_RUNTIME_VERSION,
-                },
-            )
-
+        release = Release(
+            name=name,
+            spec=self.spec,
+            board=board,
+            tools=tools,
+            staged=staged / BUNDLE,
+            work=folder,
+            out_dir=request.out_dir,
+            epoch=request.epoch,
+            store=store,
+        )
         checks = {
             plan.model.name: plan_check(plan, board, staged / BUNDLE, request, store) for plan in self.models
         }
-        archive, symbols = (request.out_dir / f"{versioned}{end}" for end in (".tar.gz", ".debug.tar.gz"))
-        packed_bundle, packed_symbols = packed(BUNDLE, name), packed(SYMBOLS, f"{name}.debug")
+        archive, symbols = (request.out_dir / f"{release.stem}{end}" for end in (".tar.gz", ".debug.tar.gz"))
         return BundlePlan(
             name=name,
             spec=self.spec,
@@ -176,9 +169,8 @@ class Assembly:
             products=products,
             model_libraries=model_libraries,
             staged=staged / BUNDLE,
-            packed=packed_bundle,
-            packed_symbols=packed_symbols,
-            outputs={archive: packed_bundle / ARCHIVE, symbols: packed_symbols / ARCHIVE},
+            release=release,
+            outputs=plan_outputs(release),
             checks=(
                 *(plan.checked for plan in self.models),
                 *(each.step for each in checks.values() if each),

@@ -8,11 +8,13 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from crossdeploy.bundle.signing import SUFFIX as SIGNATURE
 from crossdeploy.core.digests import folder_digests, path_digest
 from crossdeploy.core.files import read_json_or_none, remove_leftovers, replacing
 from crossdeploy.core.locations import shown
 from crossdeploy.core.terminal import size_text
 from crossdeploy.workflows.accuracy import check_summary
+from crossdeploy.workflows.formats import unsuitable_formats
 from crossdeploy.workflows.plan import BundlePlan
 
 BUNDLE_ALIAS = "crossdeploy-bundle"
@@ -44,6 +46,9 @@ def publish(plan: BundlePlan) -> None:
         for path, built in plan.outputs.items():
             shutil.copy(built.path, renames.enter_context(replacing(path)))
         shutil.copytree(plan.staged.path, renames.enter_context(replacing(plan.folder)))
+    # An earlier build's signature would be taken for this one's.
+    for signature in {path.with_name(path.name + SIGNATURE) for path in plan.outputs} - plan.outputs.keys():
+        signature.unlink(missing_ok=True)
 
 
 def summary(plans: Sequence[BundlePlan]) -> str:
@@ -56,7 +61,15 @@ def summary(plans: Sequence[BundlePlan]) -> str:
         else:
             lines.append(f"bundle: {shown(plan.folder)} ({size_text(unpacked)})")
         others = (path for path in plan.outputs if path not in (plan.archive, plan.debug_archive))
-        lines += [f"        {shown(path)} ({size_text(path.stat().st_size)})" for path in others]
+        lines += [
+            f"        {shown(path)} ({size_text(path.stat().st_size)})"
+            for path in others
+            if path.suffix != SIGNATURE
+        ]
+        if plan.outputs and plan.spec.sign:
+            lines.append(f"        each signed in a {SIGNATURE} file, with {shown(plan.spec.sign)}")
+        skipped = unsuitable_formats(plan.release)
+        lines += [f"note: no {name} was made: {refusal.cause}" for name, refusal in skipped.items()]
         lines += [line for name, check in plan.model_checks.items() for line in check_summary(name, check)]
     fallbacks = {str(fallback): fallback.used for plan in plans for fallback in plan.fallbacks}
     notices = {model.model.name: model.model.notice for plan in plans for model in plan.models}

@@ -35,7 +35,7 @@ _WELL_KNOWN = {
     "libatomic.so.1": "libatomic1",
     "libz.so.1": "zlib1g",
 }
-# The scripts call init-system-helpers, which remember what an administrator disabled, and obey policy-rc.d.
+# These helpers are in an essential package. They remember what an administrator disabled.
 _RUNNING = '[ -z "${DPKG_ROOT:-}" ] && [ -d /run/systemd/system ]'
 _SCRIPTS = {
     "postinst": f"""
@@ -127,7 +127,6 @@ def pack_deb(
     if service:
         unit = systemd_unit(package, summary, service_command(bundle, package, service))
         data.append(Entry(f"usr/lib/systemd/system/{package}.service", unit.encode()))
-        depends.append("init-system-helpers")
         start = f"#!/bin/sh\nset -e\nunit={package}.service"
         control += [Entry(name, (start + text).encode(), 0o755) for name, text in _SCRIPTS.items()]
     files = {entry.name: entry.content for entry in data if entry.content is not None}

@@ -78,7 +78,9 @@ std::vector<Device> DevicesOf(void* library) {
     }
   }
   if (devices.empty()) {
-    throw Failure(CD_ERROR_UNSUPPORTED, "it has no device; may this user open the GPU under /dev?");
+    throw Failure(CD_ERROR_UNSUPPORTED,
+                  "it has no device; may this user open the GPU under /dev? Mesa's driver also "
+                  "needs RUSTICL_ENABLE, such as =panfrost, under the board file's 'environment'");
   }
   return devices;
 }

@@ -105,6 +105,24 @@ def test_a_kernel_that_fails_shows_the_build_log(bundle, tmp_path):
     assert "no_such_name" in done.stderr.partition("Its build log:")[2]
 
 
+def test_the_boards_environment_is_set_before_the_driver_is_opened(project, tmp_path):
+    source = """#include <stdio.h>
+        #include <stdlib.h>
+        __attribute__((constructor)) void opened(void) { printf("<%s|%s>", getenv("ONE"), getenv("TWO")); }
+    """
+    driver = library(tmp_path / "libdriver.so", source, target="native")
+    settings = f"backends: {{opencl: {{libraries: {driver}}}}}\nenvironment: {{ONE: 'é \"$x\\', TWO: 02}}"
+    project.write("targets/set.yaml", f"extends: host\n{settings}")
+    folder = project.warm("host").build("target=set", "backend=opencl")
+    for env, seen in [({}, "02"), ({"TWO": "mine"}, "mine")]:
+        done = subprocess.run(
+            [folder / "bin/model_run", "--devices"], env=env, capture_output=True, text=True
+        )
+        assert f'<é "$x\\|{seen}>' in done.stdout
+    project.write("targets/set.yaml", "extends: host\nenvironment: {A=B: c}")
+    assert "set.yaml:2:15: error: 'A=B' cannot be" in project.scons("target=set", fails=True).output
+
+
 def test_a_bundle_without_the_library_says_which_to_build(tiny, api, tmp_path):
     copy = shutil.copytree(tiny, tmp_path / "copy")
     (copy / f"lib/libcrossdeploy_{api}.so").unlink()

@@ -92,6 +92,7 @@ class Board:
     waivers: tuple[Waiver, ...]
     backends: Mapping[str, Mapping[str, Any]]
     default_backend: str
+    environment: Mapping[str, str]  # set before a driver is opened
     threads: int  # 0: the big cores
     device: str
     device_dir: str
@@ -120,6 +121,7 @@ class Board:
                 name: {key: value for key, value in settings.items() if key not in _OF_THIS_MACHINE}
                 for name, settings in self.backends.items()
             },
+            **({"environment": dict(self.environment)} if self.environment else {}),
             "threads": self.threads,
             "notice": self.notice,
         }
@@ -160,6 +162,7 @@ def load_board(catalog: Catalog, name: str) -> Board:
         waivers=tuple(Waiver(**{"subject": "*"} | waiver) for waiver in node.get("waive", ())),
         backends=node.get("backends", {"cpu": {}}),
         default_backend=node.get("default_backend", "cpu"),
+        environment=node.get("environment", {}),
         threads=node.get("threads", 0),
         device=node.get("device", ""),
         device_dir=node.get("device_dir", ""),
@@ -215,6 +218,11 @@ def _mistakes(catalog: Catalog, node: Node) -> Iterator[UserError]:
         yield from kernel_mistakes(catalog, node["kernel"])
     if "default_backend" in node and node.get("default_backend") not in node.get("backends", ["cpu"]):
         yield node["default_backend"].error("this back end is not under 'backends'", "add it there")
+    for name, value in node["environment"].value.items() if "environment" in node else ():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            yield UserError(
+                f"'{name}' cannot be a variable's name", "use letters, digits and _", value.key_place
+            )
     yield from _cpu_mistakes(node)
     yield from _libc_mistakes(node)
     yield from _package_mistakes(node)

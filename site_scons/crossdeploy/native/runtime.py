@@ -43,6 +43,7 @@ class Runtime:
     probe: Step
     licenses: tuple[tuple[Built, str], ...]  # of what its programs hold, with their names in the bundle
     where: str  # its architecture and toolchain, for people
+    environment: Built | None = None  # an object that sets the board's variables, for back ends to link
 
 
 def wheel_folder(package: str) -> Pinned:
@@ -142,6 +143,7 @@ def plan_runtime(
         for name, pattern in _PROGRAM_UNITS.items()
         if name not in omit
     )
+    has_driver = (request.backend or board.default_backend) != "cpu"
     steps = tuple(unit.step for unit in units)
     return Runtime(
         recipe=recipe,
@@ -152,7 +154,20 @@ def plan_runtime(
         probe=probe,
         licenses=tuple(licenses),
         where=where,
+        environment=_plan_environment(recipe, board, folder, where, first) if has_driver else None,
     )
+
+
+def _plan_environment(
+    recipe: Recipe, board: Board, folder: Path, where: str, after: tuple[Step, ...]
+) -> Built | None:
+    if not board.environment:
+        return None
+    texts = "".join(f"{name}\0{value}\0" for name, value in sorted(board.environment.items()))
+    flags = ["-Wall", "-Wextra", f"-DCD_ENVIRONMENT={','.join(map(str, texts.encode()))}"]
+    name = "board/environment.c"
+    unit = folder / f"environment-{variant_name(texts)}"
+    return compile_step(recipe, unit, f"runtime/{name} ({where})", SOURCES / name, flags, (), "", after)
 
 
 def _plan_probe(recipe: Recipe, board: Board, folder: Path, where: str, after: tuple[Step, ...]) -> Step:
@@ -224,6 +239,9 @@ def plan_accelerator(
         if source.name == "settings.c":
             unit, unit_flags = own / unit.name, (*all_flags, *settings)
         words.append(compile_step(recipe, unit, subject, source, unit_flags, headers, launcher, first))
+    if runtime.environment:
+        words.append(runtime.environment)
+        own /= runtime.environment.step.folder.name
     words += [*libraries, runtime.library, "-Wl,-rpath,$ORIGIN"]
     cxx = any(source.suffix != ".c" for source in sources)
     return link_step(recipe, own / "library", file, runtime.where, words, cxx, first)
@@ -238,9 +256,11 @@ def plan_model_library(
     labels: Built | None = None,
 ) -> Built:
     file, recipe = f"{name}.so", runtime.recipe
+    # A back end with no library of its own is inside the model's.
+    environment = None if libraries else runtime.environment
     words: list[Word] = ["-fPIC", DESCRIPTION_SOURCE, *libraries, runtime.library, RUN_PATH]
-    argv = recipe.link_command(file, words)
-    variant = variant_name(str(objects.path), board.threads)
+    argv = recipe.link_command(file, [*words, *filter(None, [environment])])
+    variant = variant_name(str(objects.path), board.threads, environment and str(environment.path))
     step = Step(
         verb="link",
         subject=f"{file} ({board.cpu.name})",

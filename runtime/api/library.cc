@@ -101,21 +101,25 @@ class OpenFiles {
                       "it was changed while it was open; write a new model under another name, "
                       "and then rename it");
       }
-      name = file.name;
+      if (Library open = file.library.lock()) return open;
+      name = file.name;  // Another thread is about to close it.
     }
-    std::list<File> added{{name, facts}};
+    std::list<File> added{{name, facts, {}}};
     const auto closer = std::make_shared<Closer>();
     closer->handle = OpenByName(name);
     closer->entry = added.begin();
     closer->owner = this;
     files_.splice(files_.end(), added);
-    return Library(closer, closer->handle);
+    const Library library(closer, closer->handle);
+    closer->entry->library = library;
+    return library;
   }
 
  private:
   struct File {
     std::string name;
     struct stat facts;
+    std::weak_ptr<void> library;
   };
 
   struct Closer {

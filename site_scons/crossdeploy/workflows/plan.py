@@ -87,6 +87,8 @@ class Assembly:
     def plan(self) -> BundlePlan:
         board, tools, request, store = self.board, self.tools, self.request, self.store
         name = bundle_name(board.name, self.models, self.backend, request.variant, self.spec.name)
+        # First, so that a vendor's licence is asked for before the runtime's parts are downloaded.
+        objects = {plan.model.name: plan.objects for plan in self.models}
         runtime = plan_runtime(tools.runtime, board, request, store, self.after, self.spec.omit)
         packages = plan_packages(board, tools, request, store, runtime.probe)
         parts = find_backend(self.backend).parts(
@@ -103,7 +105,7 @@ class Assembly:
         products = {product: workshop.plan(product) for product in self.products}
         model_libraries = {
             plan.model.name: plan_model_library(
-                runtime, plan.model.name, plan.objects, board, parts.libraries, _labels(plan)
+                runtime, plan.model.name, objects[plan.model.name], board, parts.libraries, _labels(plan)
             )
             for plan in self.models
         }

@@ -22,6 +22,7 @@ sys.path.insert(0, str(ROOT / "site_scons"))
 
 import inference_models  # noqa: E402
 
+from crossdeploy.compiler.codegen.kernel import Parameter  # noqa: E402
 from crossdeploy.compiler.codegen.llvm import llvm_target  # noqa: E402
 from crossdeploy.compiler.cpu import machine  # noqa: E402
 from crossdeploy.compiler.cpu.kernels import code, maths  # noqa: E402
@@ -106,9 +107,9 @@ def peak_multiply_adds() -> float:
     target = llvm_target(HOST.cpu)
     cpu = machine.describe(target)
     lanes, chains, turns = cpu.lanes("float32", 64), cpu.registers - 4, 100_000
-    loop = code.Code(cpu, [code.Parameter((chains * lanes,), "float32")])
-    factor = loop.let(code.load(loop.buffers[0], 0, lanes))
-    sums = [loop.register(code.load(loop.buffers[0], chain * lanes, lanes)) for chain in range(chains)]
+    loop = code.TirWriter(cpu, [Parameter((chains * lanes,), "float32")])
+    factor = loop.let(loop.load(loop.buffers[0], 0, lanes))
+    sums = [loop.register(loop.load(loop.buffers[0], chain * lanes, lanes)) for chain in range(chains)]
     with loop.loop(turns):
         for total in sums:
             total.set(maths.multiply_add(total.value, factor, factor))

@@ -3,7 +3,7 @@
     .venv/bin/python tools/same_code.py main            # main against the working tree
     .venv/bin/python tools/same_code.py HEAD~2 HEAD --models resnet18 --builds linux-arm64:cpu
 
-A change that only moves or renames code should leave every file the same. The exit status is 1 if any differs.
+A change that only moves or renames code should leave every file the same. If not, the exit status is 1.
 """
 
 import argparse

@@ -10,13 +10,15 @@ multiply out the same are equal. It has no `<`: ask about `least` and `greatest`
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Operator = Literal["quotient", "remainder", "min", "max"]
 Range = tuple[int, int]
+USUAL = 256  # the typical value of a size that only the data decides
 
 
 @dataclass(frozen=True)
@@ -194,6 +196,28 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
 
 def divides(divisor: Size, dividend: Size) -> bool:
     return exact_quotient(dividend, divisor) is not None
+
+
+def broadcast(*shapes: Sequence[Size]) -> tuple[Size, ...] | None:
+    """As NumPy does it, or None if the sizes along an axis may differ."""
+    axes = [set(sizes) - {1} for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1)]
+    return None if any(len(sizes) > 1 for sizes in axes) else tuple(next(iter(s), 1) for s in axes[::-1])
+
+
+def slice_span(size: Size, start: Size, stop: Size, step: int) -> tuple[Size, Size]:
+    """Return the first index and the length of a Python slice."""
+
+    def clamped(index: Size) -> Size:
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+        if greatest(index) < 0:
+            return maximum(index + size, low)
+        if least(index) >= 0:
+            return minimum(index, high)
+        negative = minimum(maximum(-index, 0), 1)
+        return minimum(maximum(index + negative * size, low), high)
+
+    first, end = clamped(start), clamped(stop)
+    return first, maximum(ceil_divide(end - first if step > 0 else first - end, abs(step)), 0)
 
 
 def symbols_of(size: Size) -> Iterator[Symbol]:

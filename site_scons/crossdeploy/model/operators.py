@@ -15,6 +15,7 @@ class Verdict:
     layer: str  # the node's name in the original model
     operator: str
     problem: str  # empty if the back end takes it
+    slow: str = ""  # why its layer has no fast kernel, if it has none
 
 
 def read_verdicts(file: Path) -> list[Verdict]:

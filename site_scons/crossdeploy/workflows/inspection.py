@@ -35,6 +35,11 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
             fate = "supported: folded, or rewritten as other operators"
         rows.append((operator, str(count), fate))
     lines += ["Operators:", terminal.table(rows)]
+    if slow := {verdict.layer: (verdict.operator, verdict.slow) for verdict in verdicts if verdict.slow}:
+        lines += [
+            "Layers that run as generic code:",
+            terminal.table([(name, *why) for name, why in slow.items()]),
+        ]
     try:
         refuse_unsupported(verdicts, f"the {plan.backend.name} back end", f"model {model.name}")
     except UserError as error:

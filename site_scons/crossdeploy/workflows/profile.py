@@ -20,6 +20,8 @@ class Call:
     kernel: str
     multiply_adds: int
     microseconds: float
+    weights: list[str]
+    reason: str  # why the kernel is generic code, if it is
 
 
 def profile(timer: Timer, runs: int) -> list[Call]:
@@ -28,7 +30,14 @@ def profile(timer: Timer, runs: int) -> list[Call]:
     with terminal.Progress(f"profile {timer.model.model.name}"):
         timer.measure([variant], runs)
     return [
-        Call(call["layers"], call["kernel"], call["multiply_adds"], statistics.median(times))
+        Call(
+            call["layers"],
+            call["kernel"],
+            call["multiply_adds"],
+            statistics.median(times),
+            call["weights"],
+            call["reason"],
+        )
         for call, times in zip(variant.calls, zip(*variant.samples, strict=True), strict=True)
     ]
 
@@ -45,6 +54,7 @@ def profile_table(calls: list[Call]) -> str:
         more = len(call.layers) - _NAMES_SHOWN
         names = ", ".join(call.layers[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
         shown = "".join(letter if letter.isprintable() else "?" for letter in names)
+        shown += f" ({call.reason})" if call.reason else ""
         rows.append(
             (f"{call.microseconds / 1e3:8.3f}", f"{call.microseconds / total:5.0%}", rate, call.kernel, shown)
         )
@@ -61,7 +71,12 @@ def write_trace(file: Path, calls: list[Call]) -> None:
             "tid": 1,
             "ts": start,
             "dur": call.microseconds,
-            "args": {"kernel": call.kernel, "layers": call.layers, "multiply_adds": call.multiply_adds},
+            "args": {
+                "kernel": call.kernel,
+                "layers": call.layers,
+                "weights": call.weights,
+                "multiply_adds": call.multiply_adds,
+            },
         }
         for call, start in zip(calls, starts, strict=False)
     ]

@@ -1,16 +1,17 @@
 """The kernels of one model, and the Relax that calls them."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import tvm
 from tvm import relax, tirx
 
-from crossdeploy.compiler.cpu.kernels.kernel import Anchor, Kernel
-from crossdeploy.compiler.cpu.machine import Machine
-from crossdeploy.core.sizes import typical
+from crossdeploy.compiler.codegen.kernel import Kernel, Work
+from crossdeploy.compiler.ir.tir_sizes import SizeVariables
+from crossdeploy.compiler.ir.traits import Traits
+from crossdeploy.core.sizes import symbol, typical
 
 # Marks a function as vector code already, which TVM's scheduling and lowering passes must leave alone.
 FINISHED = "crossdeploy.finished"
@@ -21,59 +22,71 @@ Chooser = Callable[[str, Sequence[Numbers]], Numbers]
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelCall:
     """What one call in the compiled model does."""
 
     kernel: str
     layers: tuple[str, ...]
     key: str = ""  # of its work, if there are several ways to tile that
     multiply_adds: int = 0
+    weights: tuple[str, ...] = ()  # the name and the format of each
+    reason: str = ""  # why it is TVM's generic code, if it is
 
 
-def _key(anchor: Anchor) -> str:
-    return f"{type(anchor).__name__.lower()}-{hashlib.sha256(repr(anchor).encode()).hexdigest()[:12]}"
+class KernelLibrary(ABC):
+    reports_errors: ClassVar[bool]  # whether a kernel can end the run
 
-
-class Library:
-    reports_errors = True  # whether a kernel can end the run
-
-    def __init__(self, machine: Machine, choose: Chooser | None) -> None:
-        self.machine = machine
+    def __init__(self, traits: Traits, sizes: SizeVariables, choose: Chooser | None) -> None:
+        self.traits, self.sizes = traits, sizes
         self.functions: dict[tvm.ir.GlobalVar, tirx.PrimFunc] = {}
-        self.launches: dict[relax.Var, Launch] = {}
+        self.calls: dict[relax.Var, KernelCall] = {}
         self._choose = choose
         self._names: dict[Kernel, tvm.ir.GlobalVar] = {}
 
-    def tiling(self, anchor: Any) -> Any:
+    @abstractmethod
+    def tilings(self, work: Work) -> Iterator[Any]:
+        """Tilings worth trying, the one expected to be fastest first."""
+
+    @abstractmethod
+    def function(self, name: str, kernel: Kernel) -> tirx.PrimFunc: ...
+
+    def tiling(self, work: Work) -> Any:
         if not self._choose:
-            return next(self._tilings(anchor))
-        tilings = {astuple(tiling): tiling for tiling in self._tilings(anchor)}
-        return tilings[self._choose(_key(anchor), list(tilings))]
+            return next(self.tilings(work))
+        tilings = {astuple(tiling): tiling for tiling in self.tilings(work)}
+        return tilings[self._choose(work.key, list(tilings))]
 
     def call(
-        self, kernel: Kernel, values: list[relax.Expr], into: relax.Expr | None, layers: list[str]
+        self,
+        kernel: Kernel,
+        values: list[relax.Expr],
+        into: relax.Expr | None,
+        layers: Sequence[str],
+        weights: Sequence[str] = (),
     ) -> relax.VarBinding:
         """Run `kernel`. Its output is a new tensor, or `into` updated."""
         if kernel not in self._names:
             text = f"{kernel.kind}_{len(self._names)}"
-            self._names[kernel] = self.add(text, self._function(text, kernel))
+            self._names[kernel] = self.add(text, self.function(text, kernel))
         name, output = self._names[kernel], kernel.parameters[-1]
-        ty = relax.TensorType(output.shape, output.dtype)
+        ty = relax.TensorType([self.sizes.expression(size) for size in output.shape], output.dtype)
+        arguments = [
+            *values,
+            *(self.sizes.expression(symbol(s.name, *s.bounds, s.typical)) for s in kernel.symbols),
+        ]
         if into is None:
-            call = relax.call_tir(name, relax.Tuple(values), ty)
+            call = relax.call_tir(name, relax.Tuple(arguments), ty)
         else:
-            call = relax.call_tir_inplace(name, relax.Tuple([*values, into]), len(values), ty)
-        result = relax.Var(kernel.kind, ty)
-        key = _key(kernel.anchor) if kernel.anchor and kernel.tiling else ""
-        work = kernel.anchor.depth * kernel.formula.rows * kernel.formula.width if kernel.anchor else 0
-        self.launches[result] = Launch(name.name_hint, tuple(dict.fromkeys(layers)), key, typical(work))
+            call = relax.call_tir_inplace(name, relax.Tuple([*arguments, into]), len(arguments), ty)
+        result, work = relax.Var(kernel.kind, ty), kernel.work
+        self.calls[result] = KernelCall(
+            name.name_hint,
+            tuple(dict.fromkeys(filter(None, layers))),
+            work.key if work and kernel.tiling else "",
+            typical(work.depth * kernel.formula.rows * kernel.formula.width) if work else 0,
+            tuple(dict.fromkeys(weights)),
+        )
         return relax.VarBinding(result, call)
-
-    def _tilings(self, anchor: Anchor) -> Any:
-        return anchor.tilings(self.machine)
-
-    def _function(self, name: str, kernel: Kernel) -> tirx.PrimFunc:
-        return kernel.function(self.machine)
 
     def add(self, name: str, function: tirx.PrimFunc) -> tvm.ir.GlobalVar:
         var = tvm.ir.GlobalVar(name)

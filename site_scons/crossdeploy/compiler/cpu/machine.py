@@ -6,6 +6,8 @@ import numpy as np
 import tvm
 from tvm.target import codegen
 
+from crossdeploy.compiler.ir.traits import Traits
+
 
 @dataclass(frozen=True)
 class IntegerDot:
@@ -26,17 +28,24 @@ class Machine:
     half_conversion: bool = False
     multiplies_by_lane: bool = False
     maximum_keeps_nan: bool = False
-    winograd: bool = True
+    address_bits: int = 64
 
     def lanes(self, dtype: str, extent: int) -> int:
         """Lanes of the widest vector of `dtype` that fits both a register and `extent` elements."""
         if self.vector_bytes == 4:
             return 1
-        return min(self.vector_bytes // np.dtype(dtype).itemsize, 1 << extent.bit_length() - 1)
+        return min(self.vector_bytes // np.dtype(dtype).itemsize, 1 << max(extent, 1).bit_length() - 1)
 
-    def float_type(self, declared: str) -> str:
-        """The type to keep a float tensor in: half is worth it only where the CPU computes in it."""
-        return "float16" if declared == "float16" and self.half_arithmetic else "float32"
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            codes=self.dot.activation,
+            half_arithmetic=self.half_arithmetic,
+            half_conversion=self.half_conversion,
+            winograd=True,
+            joins_attention=True,
+            open_sizes=True,
+        )
 
 
 _WIDENING = IntegerDot("int16", 1)
@@ -73,7 +82,16 @@ def describe(target: tvm.target.Target) -> Machine:
             maximum_keeps_nan=True,
         )
     if arch.startswith("arm") and has("neon"):
-        return Machine(vector_bytes=16, registers=16, pointers=6, dot=_WIDENING, half_conversion=has("fp16"))
+        return Machine(
+            vector_bytes=16,
+            registers=16,
+            pointers=6,
+            dot=_WIDENING,
+            half_conversion=has("fp16"),
+            address_bits=32,
+        )
     if arch.startswith("riscv") and has("v"):
         return Machine(vector_bytes=16, registers=32, pointers=12, dot=_WIDENING)
-    return Machine(vector_bytes=4, registers=24, pointers=4, dot=_WIDENING)
+    return Machine(
+        vector_bytes=4, registers=24, pointers=4, dot=_WIDENING, address_bits=64 if "64" in arch else 32
+    )

@@ -12,7 +12,7 @@ import numpy as np
 import tvm
 from tvm import relax, tirx
 
-from crossdeploy.compiler.frontend import guards
+from crossdeploy.compiler.frontend import guard_calls
 from crossdeploy.compiler.frontend.value_ranges import Range
 from crossdeploy.model.graph.values import Unsupported
 
@@ -82,7 +82,7 @@ def valid_indices(
         return (
             indices if str(indices.ty.dtype) == "int64" else builder.emit(relax.op.astype(indices, "int64"))
         )
-    return builder.emit(guards.index_guard(indices, sizes, wraps))
+    return builder.emit(guard_calls.index_guard(indices, sizes, wraps))
 
 
 def _divide(
@@ -101,7 +101,7 @@ def _divide(
     if constant and not divisor.value.numpy().all():
         raise Unsupported("it divides an integer by zero")
     if low <= 0 <= high and not constant:
-        divisor = builder.emit(guards.divisor_guard(divisor))
+        divisor = builder.emit(guard_calls.divisor_guard(divisor))
     if not (low <= -1 <= high and ranges[0][0] == np.iinfo(dtype).min):
         return operation(x, divisor)
     # The least integer over -1 does not fit, and x86 stops the program for it.

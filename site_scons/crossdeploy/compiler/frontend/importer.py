@@ -16,7 +16,7 @@ from tvm.relax.frontend.onnx import onnx_frontend
 from crossdeploy.compiler.frontend import guarded
 from crossdeploy.compiler.frontend.converters import CONVERTERS, IN_FLOAT32
 from crossdeploy.compiler.frontend.converters.narrow_types import carrier
-from crossdeploy.compiler.frontend.layers import with_layers
+from crossdeploy.compiler.frontend.layers import named_weight, with_layers
 from crossdeploy.compiler.frontend.outputs import static_shape
 from crossdeploy.compiler.frontend.shape_arithmetic import Sizes
 from crossdeploy.compiler.frontend.value_ranges import ValueRanges
@@ -54,7 +54,7 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 def _constant(tensor: onnx.TensorProto) -> relax.Expr:
     array = numpy_helper.to_array(tensor)
-    return relax.const(tvm.runtime.tensor(array.astype(carrier(array.dtype), copy=False)))
+    return named_weight(array.astype(carrier(array.dtype), copy=False), tensor.name)
 
 
 def _cannot_compile(inputs: list[Any]) -> Unsupported:

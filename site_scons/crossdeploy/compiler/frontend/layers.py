@@ -1,8 +1,9 @@
-"""The ONNX layer that each variable of a Relax module comes from."""
+"""The ONNX layer that each variable of a Relax module comes from, and each weight's name."""
 
 import json
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import tvm
 from tvm import relax
 
@@ -22,3 +23,12 @@ def layers_of(module: tvm.IRModule, bindings: Sequence[relax.Binding]) -> dict[r
     for binding in reversed(bindings):
         layers[binding.var] = layer = table.get(binding.var.name, layer)
     return layers
+
+
+def named_weight(array: np.ndarray, name: str) -> relax.Expr:
+    value = relax.const(tvm.runtime.tensor(array))
+    return tvm.ir.GenericConst(value.value, value.ty, tvm.ir.Span(tvm.ir.SourceName(name), 0, 0, 0, 0))
+
+
+def weight_name(constant: relax.Expr) -> str:
+    return str(constant.span.source_name.name) if constant.span else ""

@@ -10,9 +10,11 @@ import onnx
 import tvm
 from tvm import relax
 
+from crossdeploy.compiler.frontend.coverage import Coverage, coverage_of
 from crossdeploy.compiler.frontend.importer import import_model
 from crossdeploy.compiler.frontend.outputs import changed_outputs, output_types
 from crossdeploy.config.model import Function
+from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import write_json
 from crossdeploy.model.graph.builder import operator_name
@@ -22,12 +24,13 @@ from crossdeploy.model.user_code import blamed_on, load_function, neighbours_rea
 StageHook = Callable[[str, tvm.IRModule], None]
 
 
-def _verdicts(model: onnx.ModelProto, refused: Mapping[str, str]) -> list[Verdict]:
+def _verdicts(model: onnx.ModelProto, refused: Mapping[str, str], slow: Mapping[str, str]) -> list[Verdict]:
     return [
         Verdict(
             layer=node.doc_string or node.name,
             operator=operator_name(node),
             problem=refused.get(node.name, ""),
+            slow=slow.get(node.doc_string or node.name, ""),
         )
         for node in model.graph.node
     ]
@@ -39,9 +42,12 @@ def survey(
     """The step that tries the import, and writes a verdict on each node and what the outputs will be."""
     graph = onnx.load(model)
     module, refused = import_model(graph, converters)
-    write_json(out / "operators.json", [vars(verdict) for verdict in _verdicts(graph, refused)])
+    coverage = Coverage({}, "")
     if module:
-        _run_passes(module, passes, lambda name, module: None)
+        coverage = coverage_of(_run_passes(module, passes, stage_writer(None)))
+    if coverage.warning:
+        terminal.warn(f"{coverage.warning}; 'scons inspect' lists every such layer")
+    write_json(out / "operators.json", [vars(each) for each in _verdicts(graph, refused, coverage.reasons)])
     return neighbours_read()
 
 
@@ -51,7 +57,7 @@ def to_relax(
     """Return the module, and the description of its outputs."""
     model = onnx.load(file)
     module, refused = import_model(model, converters)
-    refuse_unsupported(_verdicts(model, refused), "TVM", None)
+    refuse_unsupported(_verdicts(model, refused, {}), "TVM", None)
     assert module
     on_stage("imported", module)
     module = _run_passes(module, passes, on_stage)

@@ -1,6 +1,5 @@
 """Reads a sequence of Relax bindings into nodes. A binding that we do not take is kept as it is."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,15 +7,19 @@ import numpy as np
 import tvm
 from tvm import relax, tirx
 
-from crossdeploy.compiler.cpu.machine import Machine
-from crossdeploy.compiler.frontend.recognition import recognise
-from crossdeploy.compiler.frontend.rules import ANY_TYPE, RULES, Rule, Use
-from crossdeploy.compiler.ir.nodes import Builder, Node, Unsupported, natural_lane
-from crossdeploy.compiler.ir.sliding import Shape
+from crossdeploy.compiler.frontend.layers import weight_name
+from crossdeploy.compiler.frontend.rules import ANY_TYPE, RULES, OperatorCall
+from crossdeploy.compiler.ir.builder import NodeBuilder
+from crossdeploy.compiler.ir.nodes import Argument, Export, Generic, Node, NoKernel, Weight, natural_lane
+from crossdeploy.compiler.ir.tir_sizes import SizeVariables
+from crossdeploy.compiler.ir.traits import Traits
+from crossdeploy.compiler.ir.views import Shape
 from crossdeploy.compiler.passes import quantisation
+from crossdeploy.core.sizes import Size, product, typical
 
 _FLOATS = ("float32", "float16")
-_STORABLE = (*_FLOATS, "int8", "uint8")
+# Each type that our kernels read and write, and what they see it as.
+_STORED = {**{dtype: dtype for dtype in (*_FLOATS, "int8", "uint8")}, "bool": "uint8"}
 _RESIZE_SETTINGS = (
     "method",
     "coordinate_transformation_mode",
@@ -27,43 +30,11 @@ _RESIZE_SETTINGS = (
 )
 
 
-def _static(ty: Any) -> tuple[Shape, str]:
-    if not isinstance(ty, relax.TensorType) or not isinstance(ty.shape, relax.ShapeExpr):
-        raise Unsupported
-    if not all(isinstance(size, tirx.IntImm) for size in ty.shape.values):
-        raise Unsupported
-    shape = tuple(int(size) for size in ty.shape.values)
-    if 0 in shape:
-        raise Unsupported
-    return shape, str(ty.dtype)
-
-
-def _numbers(values: Any) -> list[int]:
-    if values is None or not all(isinstance(value, tirx.IntImm) for value in values):
-        raise Unsupported
-    return [int(value) for value in values]
-
-
-def _known_shape(value: relax.Expr) -> relax.ShapeExpr | None:
-    """Asking for a shape that is known must not make us compute the tensor."""
-    asks = isinstance(value, relax.Call) and value.op.same_as(tvm.ir.Op.get("relax.shape_of"))
-    known = asks and value.ty.values is not None and all(isinstance(n, tirx.IntImm) for n in value.ty.values)
-    return relax.ShapeExpr(value.ty.values) if known else None
-
-
-class Reader:
-    """Besides primitive operations, the nodes it makes are of three kinds.
-
-    `input` is a Relax variable that something else defines, `kept` a binding left to TVM, and `export`
-    defines a Relax variable, in its declared type and layout, for such a binding or for the result.
-    """
-
-    def __init__(self, module: tvm.IRModule, machine: Machine, rules: Mapping[str, Rule] = RULES) -> None:
-        self._module, self._rules = module, rules
-        self._builder = Builder(machine)
+class RelaxReader:
+    def __init__(self, traits: Traits, sizes: SizeVariables) -> None:
+        self._builder, self._sizes = NodeBuilder(traits), sizes
         self._values: dict[relax.Expr, Node | list[Node]] = {}
         self._undefined: set[relax.Var] = set()
-        self._recognised: dict[str, tuple[str, list[Any]]] = {}
 
     @property
     def nodes(self) -> list[Node]:
@@ -72,12 +43,10 @@ class Reader:
     def read(self, binding: relax.Binding, layer: str) -> None:
         b = replace(self._builder, layer=layer)
         try:
-            if not isinstance(binding, relax.VarBinding):
-                raise Unsupported
-            self._values[binding.var] = self._translate(b, binding.value)
+            self._values[binding.var] = self._translate(b, binding)
             self._undefined.add(binding.var)
-        except Unsupported:
-            self._keep(b, binding)
+        except NoKernel as reason:
+            self._keep(b, binding, str(reason))
 
     def define(self, expression: relax.Expr) -> None:
         """Make sure that every variable in `expression` exists in Relax."""
@@ -86,11 +55,49 @@ class Reader:
                 self._undefined.remove(var)
                 self._export(var, self._values[var])
 
-    def _keep(self, b: Builder, binding: relax.Binding) -> None:
-        if isinstance(binding, relax.VarBinding) and (shape := _known_shape(binding.value)) is not None:
-            binding = relax.VarBinding(binding.var, shape)
+    def _numbers(self, values: Any) -> Shape:
+        found = [None] if values is None else [self._sizes.size(value) for value in values]
+        known = tuple(size for size in found if size is not None)
+        if len(known) < len(found):
+            raise NoKernel("its shape cannot be worked out when compiling")
+        if not self._builder.traits.open_sizes and not all(isinstance(size, int) for size in known):
+            raise NoKernel("its size is known only at run time")
+        return known
+
+    def _type(self, ty: Any) -> tuple[Shape, str]:
+        if not isinstance(ty, relax.TensorType):
+            raise NoKernel("")
+        shape = self._numbers(ty.shape.values if isinstance(ty.shape, relax.ShapeExpr) else None)
+        if 0 in shape:
+            raise NoKernel("one of its tensors is empty")
+        return shape, str(ty.dtype)
+
+    def _keep(self, b: NodeBuilder, binding: relax.Binding, reason: str = "") -> None:
+        value = binding.value
+        if _name_of(value) == "shape_of" and value.ty.values is not None:
+            # Asking for a shape that is known must not make us compute the tensor.
+            binding, reason = relax.VarBinding(binding.var, relax.ShapeExpr(value.ty.values)), ""
         self.define(binding.value)
-        b.node("kept", [], (1,), 0, binding)
+        b.add(Generic, [], (1,), 0, binding=binding, reason=reason, steps=self._steps(value) if reason else 0)
+
+    def _steps(self, call: relax.Call) -> int:
+        def sizes(ty: Any) -> list[int]:
+            values = ty.shape.values if isinstance(ty, relax.TensorType) and ty.shape is not None else ()
+            return [typical(self._sizes.size(value) or 1) for value in values]
+
+        if not isinstance(call, relax.Call):
+            return 0
+        name = _name_of(call)
+        operands = [sizes(x.ty) for x in (call.args[1].fields if name == "call_tir" else call.args)]
+        result = typical(product(sizes(call.ty)))
+        if name == "matmul":
+            return result * operands[0][-1]
+        if name.startswith("nn.conv"):
+            return result * typical(product(operands[1][1:]))
+        if "pool" in name and "adaptive" not in name:
+            return result * typical(product(map(int, call.attrs.pool_size)))
+        looks_up = name in ("take", "gather_elements", "gather_nd", "strided_slice")
+        return result if looks_up else max([result, *(typical(product(shape)) for shape in operands)])
 
     def _export(self, var: relax.Var, value: Node | list[Node]) -> None:
         if isinstance(value, list):
@@ -99,36 +106,46 @@ class Reader:
                 self._export(field, node)
             self._keep(self._builder, relax.VarBinding(var, relax.Tuple(fields)))
             return
-        b, dtype = replace(self._builder, layer=value.layer), str(var.ty.dtype)
-        if value.op == "constant" and value.detail.itemsize >= np.dtype(dtype).itemsize:
-            array = value.detail.reshape(_static(var.ty)[0])
-            self._keep(b, relax.VarBinding(var, relax.const(array, dtype)))
+        b, (shape, dtype) = replace(self._builder, layer=value.layer), self._type(var.ty)
+        if isinstance(value, Weight) and value.array.itemsize >= np.dtype(dtype).itemsize:
+            array = value.array.reshape([typical(size) for size in shape])
+            self._keep(b, relax.VarBinding(var, relax.const(array.astype(dtype), dtype)))
             return
         plain = value.width == 1 or value.lane == natural_lane(value.shape)
-        copy = b.copy(value, value.lane if plain else natural_lane(value.shape), dtype)
-        b.node("export", [copy], copy.shape, copy.lane, var)
+        copy = b.copy(value, value.lane if plain else natural_lane(value.shape), _STORED[dtype])
+        b.add(Export, [copy], copy.shape, copy.lane, dtype, variable=var, declared=shape)
 
-    def _argument(self, b: Builder, expression: relax.Expr) -> Any:
+    def _argument(self, b: NodeBuilder, expression: relax.Expr) -> Any:
         if expression in self._values:
             return self._values[expression]
         if isinstance(expression, relax.Tuple):
             return [self._argument(b, field) for field in expression.fields]
-        if isinstance(expression, tirx.IntImm | tirx.FloatImm):
+        if isinstance(expression, tirx.FloatImm):
             return expression.value
+        if tvm.ir.is_prim_expr(expression):
+            return self._numbers([expression])[0]
         if isinstance(expression.ty, relax.ShapeType):
-            return _numbers(expression.ty.values)
-        shape, dtype = _static(expression.ty)
-        if isinstance(expression, tvm.ir.GenericConst) and dtype in (*_STORABLE, "int32", "int64", "bool"):
-            node = b.constant(expression.value.numpy())
-        elif isinstance(expression, relax.Var) and dtype in _STORABLE:
-            node = b.node("input", [], shape or (1,), natural_lane(shape or (1,)), expression, dtype)
+            return self._numbers(expression.ty.values)
+        shape, dtype = self._type(expression.ty)
+        node: Node
+        if isinstance(expression, tvm.ir.GenericConst) and dtype in (*_STORED, "int32", "int64"):
+            array = expression.value.numpy()
+            node = b.weight(array.view(_STORED.get(dtype, dtype)), weight_name(expression))
+        elif isinstance(expression, relax.Var) and dtype in _STORED:
+            shape = shape or (1,)
+            node = b.add(Argument, [], shape, natural_lane(shape), _STORED[dtype], variable=expression)
         else:
-            raise Unsupported
+            raise NoKernel(f"it works on {dtype}")
         self._values[expression] = node
         return node
 
-    def _translate(self, b: Builder, value: relax.Expr) -> Node | list[Node]:
-        if isinstance(value, relax.TupleGetItem):
+    def _translate(self, b: NodeBuilder, binding: relax.Binding) -> Node | list[Node]:
+        value = binding.value
+        if isinstance(binding, relax.MatchCast):
+            # One that only writes the same sizes another way has nothing to check.
+            if value in self._values and self._type(value.ty) == self._type(binding.var.ty):
+                return self._values[value]
+        elif isinstance(value, relax.TupleGetItem):
             fields = self._values.get(value.tuple_value)
             if isinstance(fields, list):
                 return fields[value.index]
@@ -137,71 +154,73 @@ class Reader:
                 return self._argument(b, value)
         elif isinstance(value, relax.Var) and value in self._undefined:
             return self._values[value]
-        elif isinstance(value, relax.Call) and isinstance(value.op, tvm.ir.Op):
+        elif _name_of(value):
             return self._call(b, value)
-        raise Unsupported
+        raise NoKernel("")
 
-    def _call(self, b: Builder, call: relax.Call) -> Node | list[Node]:
-        name = call.op.name.removeprefix("relax.")
+    def _call(self, b: NodeBuilder, call: relax.Call) -> Node | list[Node]:
+        name = _name_of(call)
+        if name == "call_tir":
+            raise NoKernel("it is written as plain loops")
         types = call.ty.fields if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
-        results = [_static(ty) for ty in types]
+        results = [self._type(ty) for ty in types]
         shape, dtype = results[0]
-        b = replace(b, dtype=b.machine.float_type(dtype))
+        b = replace(b, dtype=b.traits.float_type(dtype))
         if name == "take":
             return self._take(b, call)
-        if name == "call_tir" and len(call.args) == 2:
-            function = call.args[0].name_hint
-            if function.startswith("guard"):
-                raise Unsupported
-            if function not in self._recognised:
-                self._recognised[function] = recognise(function, self._module[call.args[0]])
-            name, extra = self._recognised[function]
-            args = self._argument(b, call.args[1]) + extra
-        elif name in self._rules or name in ("isnan", "where"):
-            args = [self._argument(b, arg) for arg in call.args]
-        else:
-            raise Unsupported
-        if name in ("isnan", "where"):
-            # The importer guards the bounds of Clip with these.
-            if any(arg.op != "constant" or arg.size > 1 for arg in args):
-                raise Unsupported
-            return b.constant(getattr(np, name)(*(arg.detail for arg in args)))
-        if dtype not in _FLOATS and not (name in ANY_TYPE and dtype in _STORABLE):
-            raise Unsupported
+        if name not in RULES:
+            raise NoKernel(f"there is no fast kernel for {name.removeprefix('nn.')}")
+        if dtype not in _FLOATS and not (name in ANY_TYPE and dtype in _STORED):
+            raise NoKernel(f"it works on {dtype}")
+        args = [self._argument(b, arg) for arg in call.args]
+        if dtype == "bool" and any(isinstance(x, Node) and x.dtype in ("int32", "int64") for x in args):
+            raise NoKernel("it works on integers")
         try:
-            result = self._rules[name](b, Use(name, args, call.attrs, shape or (1,), dtype))
-        except Unsupported:
+            result = RULES[name](b, OperatorCall(name, args, call.attrs, shape or (1,), dtype))
+        except NoKernel as reason:
             if name != "image.resize2d" or call.attrs.layout != "NCHW" or args[0].lane != 1:
                 raise
-            result = self._resize_channels_last(b, call, args[0])
+            result = self._resize_channels_last(b, call, args[0], str(reason))
         made = result if isinstance(result, list) else [result]
         if [node.shape for node in made] != [shape or (1,) for shape, _ in results]:
-            raise Unsupported
+            raise NoKernel("its shape cannot be worked out when compiling")
         return result
 
-    def _resize_channels_last(self, b: Builder, call: relax.Call, image: Node) -> Node:
+    def _tensor_type(self, shape: tuple[Size, ...], dtype: str) -> relax.TensorType:
+        return relax.TensorType([self._sizes.expression(size) for size in shape], dtype)
+
+    def _resize_channels_last(self, b: NodeBuilder, call: relax.Call, image: Node, reason: str) -> Node:
         """TVM interpolates in our layout too, and then works out each position once for all channels."""
-        shape, dtype = _static(call.ty)
+        shape, dtype = self._type(call.ty)
         image = b.permute(image, [0, 2, 3, 1])
-        source = relax.Var("image", relax.TensorType(image.shape, dtype))
-        resized = relax.Var("resized", relax.TensorType((shape[0], *shape[2:], shape[1]), dtype))
+        source = relax.Var("image", self._tensor_type(image.shape, dtype))
+        resized = relax.Var("resized", self._tensor_type((shape[0], *shape[2:], shape[1]), dtype))
         settings = {name: getattr(call.attrs, name) for name in _RESIZE_SETTINGS}
         self._export(source, image)
         value = relax.op.image.resize2d(source, call.args[1], list(call.attrs.roi), "NHWC", **settings)
-        self._keep(b, relax.VarBinding(resized, value))
+        self._keep(b, relax.VarBinding(resized, relax.BlockBuilder().normalize(value)), reason)
         return b.permute(self._argument(b, resized), [0, 3, 1, 2])
 
-    def _take(self, b: Builder, call: relax.Call) -> Node:
+    def _take(self, b: NodeBuilder, call: relax.Call) -> Node:
         """Look rows up in a narrow table first and widen them after, not the whole table on every run."""
-        table = self._values.get(call.args[0])
-        if not isinstance(table, Node):
-            raise Unsupported
-        quantised = quantisation.per_tensor(table)
+        reason, table = "it looks elements up by index", self._values.get(call.args[0])
+        quantised = quantisation.per_tensor(table) if isinstance(table, Node) else None
         narrow = quantised.codes if quantised else table
-        if narrow.op != "constant" or narrow.dtype not in _STORABLE or narrow.dtype == str(call.ty.dtype):
-            raise Unsupported
+        declared = str(call.ty.dtype)
+        if (
+            not isinstance(narrow, Weight)
+            or declared not in _FLOATS
+            or narrow.dtype in (declared, "int32", "int64")
+        ):
+            raise NoKernel(reason)
         rows = relax.Var("rows", relax.TensorType(call.ty.shape, narrow.dtype))
-        lookup = relax.Call(call.op, [relax.const(narrow.detail, narrow.dtype), call.args[1]], call.attrs)
-        self._keep(b, relax.VarBinding(rows, lookup))
+        lookup = relax.Call(call.op, [relax.const(narrow.array, narrow.dtype), call.args[1]], call.attrs)
+        self._keep(b, relax.VarBinding(rows, relax.BlockBuilder().normalize(lookup)), reason)
         found = self._argument(b, rows)
         return b.apply("dequantize", found, quantised.zero, quantised.scale) if quantised else found
+
+
+def _name_of(value: relax.Expr) -> str:
+    """Return the name of the operator that an expression calls, if it calls one."""
+    calls = isinstance(value, relax.Call) and isinstance(value.op, tvm.ir.Op)
+    return value.op.name.removeprefix("relax.") if calls else ""

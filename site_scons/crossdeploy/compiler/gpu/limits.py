@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 
+from crossdeploy.compiler.ir.traits import Traits
 from crossdeploy.config.board import Board
 
 # Vulkan promises no more work-groups than this along an axis.
@@ -27,6 +28,17 @@ class Gpu:
     def of(board: Board, api: str) -> Gpu:
         given, names = board.backends[api], [field.name for field in fields(Gpu)]
         return Gpu(api=api, **{name: given[name] for name in names if name in given})
+
+    @property
+    def traits(self) -> Traits:
+        """Tensors stay as narrow as the model has them, and kernels widen them."""
+        return Traits(
+            codes="int8",
+            half_arithmetic=True,
+            half_conversion=True,
+            convolves_in_place=True,
+            most_loads=self.buffers - 1,
+        )
 
     @property
     def threads(self) -> int:

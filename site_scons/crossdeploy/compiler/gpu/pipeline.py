@@ -8,16 +8,18 @@ from typing import Any
 import tvm
 from tvm import relax, tirx
 
-from crossdeploy.compiler.codegen.library import FINISHED, Chooser, Launch
+from crossdeploy.compiler.codegen.library import FINISHED, Chooser, KernelCall
 from crossdeploy.compiler.codegen.llvm import export_objects
-from crossdeploy.compiler.cpu import pipeline as cpu
-from crossdeploy.compiler.cpu import stopwatch
+from crossdeploy.compiler.codegen.pipeline import loop_pipeline, schedule_the_rest, use_kernels
+from crossdeploy.compiler.codegen.timing import calls_of, with_output
+from crossdeploy.compiler.frontend.loading import StageHook
 from crossdeploy.compiler.gpu import generic
 from crossdeploy.compiler.gpu.kernels import loops
 from crossdeploy.compiler.gpu.kernels.index import Untranslatable
 from crossdeploy.compiler.gpu.limits import Gpu
-from crossdeploy.compiler.gpu.lowering import RULES, Library, Lowering
+from crossdeploy.compiler.gpu.lowering import GpuLibrary, GpuLowering
 from crossdeploy.compiler.gpu.program import Program, with_import
+from crossdeploy.compiler.ir.tir_sizes import SizeVariables
 
 _LOOP_PIPELINE = "crossdeploy-gpu"
 _LAUNCH_TAGS = "tirx.kernel_launch_params"
@@ -46,27 +48,27 @@ def build(
     module: tvm.IRModule,
     gpu: Gpu,
     host: tvm.target.Target,
-    on_stage: cpu.StageHook | None = None,
+    on_stage: StageHook | None = None,
     *,
     choose: Chooser | None = None,
-    timed: list[Launch] | None = None,
+    timed: list[KernelCall] | None = None,
 ) -> Compiled:
     """`choose` and `timed` are as for a CPU, but the last output is then each call's microseconds."""
     limits = {"max_num_threads": gpu.threads, "max_threads_per_block": gpu.threads}
     target = tvm.target.Target({"kind": gpu.api, **limits}, host=host)
-    library = Library(gpu, choose)
+    library = GpuLibrary(gpu, SizeVariables.of(module), choose)
 
-    def instrument(body: relax.SeqExpr, layers: dict[relax.Var, str]) -> relax.SeqExpr:
+    def instrument(body: relax.SeqExpr) -> relax.SeqExpr:
         assert timed is not None
-        launches = stopwatch.launches_of(body, library, layers)
-        timed.extend(launches.values())
-        return _with_stopwatch(body, set(launches), gpu.api)
+        calls = calls_of(body, library)
+        timed.extend(calls.values())
+        return _with_stopwatch(body, set(calls), gpu.api)
 
     stages = {
-        "kernels": lambda module: cpu.use_kernels(
-            module, library, RULES, Lowering, None if timed is None else instrument
+        "kernels": lambda module: use_kernels(
+            module, library, lambda nodes: GpuLowering(nodes, library), None if timed is None else instrument
         ),
-        "scheduled": lambda module: cpu.schedule_the_rest(
+        "scheduled": lambda module: schedule_the_rest(
             module, lambda function: generic.schedule(function, min(gpu.threads, 64))
         ),
         "lowered": lambda module: relax.get_pipeline("default")(_with_extras(module)),
@@ -103,12 +105,12 @@ def _with_stopwatch(body: relax.SeqExpr, calls: set[relax.Var], api: str) -> rel
     for binding in (binding for block in body.blocks for binding in block.bindings):
         bindings += [binding, ask("mark")] if binding.var in calls else [binding]
     bindings.append(ask("read", relax.TensorType([len(calls)], "float64")))
-    return relax.SeqExpr([relax.BindingBlock(bindings)], stopwatch.with_output(body, bindings[-1].var))
+    return relax.SeqExpr([relax.BindingBlock(bindings)], with_output(body, bindings[-1].var))
 
 
 def _loop_pipeline(program: Program) -> tuple[tvm.transform.Pass, Callable, Callable]:
     """Lower as for a CPU, then move the device's functions into `program`, so TVM generates none."""
-    lower, finish_host, finish_device = cpu.loop_pipeline()
+    lower, finish_host, finish_device = loop_pipeline()
 
     @tvm.transform.module_pass(opt_level=0)
     def take_kernels(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:

@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 
 from crossdeploy.compiler.gpu.kernels import opencl
-from crossdeploy.compiler.gpu.kernels.code import Code
+from crossdeploy.compiler.gpu.kernels.code import SourceWriter
 from crossdeploy.compiler.gpu.kernels.glsl import Glsl
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.core import process
@@ -35,10 +35,10 @@ def _scalar(dtype: str) -> bytes:
 class Program:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
-        self.kernels: list[Code] = []
+        self.kernels: list[SourceWriter] = []
         self._tags: list[Sequence[str]] = []
 
-    def add(self, name: str, tags: Sequence[str]) -> Code:
+    def add(self, name: str, tags: Sequence[str]) -> SourceWriter:
         """Start a kernel. `tags` say what the sizes mean that follow its arguments at a launch."""
         self.kernels.append((opencl.OpenCl if self.gpu.api == "opencl" else Glsl)(self.gpu, name))
         self._tags.append(tags)

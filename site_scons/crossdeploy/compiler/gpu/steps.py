@@ -8,9 +8,9 @@ from typing import Any
 
 import tvm
 
-from crossdeploy.compiler.codegen.library import Launch
+from crossdeploy.compiler.codegen.library import KernelCall
 from crossdeploy.compiler.codegen.llvm import cpu_features, llvm_target
-from crossdeploy.compiler.cpu.timed import write_timed
+from crossdeploy.compiler.codegen.timing import write_timed
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.compiler.gpu import pipeline
 from crossdeploy.compiler.gpu.kernels.index import Untranslatable
@@ -86,7 +86,7 @@ def compile_timed(
     """The same model, with one more output: the GPU's own time for each call."""
     module, _ = to_relax(model, converters, passes, stage_writer(None))
     picks, name = Picks(tilings), read_json(description)["name"]
-    launches: list[Launch] = []
+    calls: list[KernelCall] = []
     (out / "objects").mkdir()
-    _build(name, module, gpu, llvm_target(cpu), choose=picks, timed=launches).export(out / "objects", tools)
-    write_timed(out, description, {"shape": [len(launches)], "dtype": "float64"}, launches, picks)
+    _build(name, module, gpu, llvm_target(cpu), choose=picks, timed=calls).export(out / "objects", tools)
+    write_timed(out, description, {"shape": [len(calls)], "dtype": "float64"}, calls, picks.offered)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-Shape = tuple[int, ...]
+from crossdeploy.compiler.ir.views import Shape
 
 
 @dataclass(frozen=True)
@@ -10,9 +10,9 @@ class Sliding:
     """How a window moves over the spatial axes."""
 
     taps: Shape
-    strides: Shape
-    dilations: Shape
-    before: Shape  # padding
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    before: tuple[int, ...]  # padding
     positions: Shape
 
     @property

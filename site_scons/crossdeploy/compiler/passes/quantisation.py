@@ -1,4 +1,4 @@
-"""Quantised tensors, kept in whichever integer type the CPU's dot product wants.
+"""Quantised tensors, kept in whichever integer type the target's dot product wants.
 
 Moving a tensor to another integer type only moves its zero point, so it changes no result.
 """
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from crossdeploy.compiler.ir.nodes import Builder, Node
+from crossdeploy.compiler.ir.builder import NodeBuilder
+from crossdeploy.compiler.ir.nodes import DeclaredCodes, Dequantize, Node, Weight
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,16 @@ class Quantised:
     scale: float
 
 
+@dataclass(frozen=True)
+class IntegerWeights:
+    """Weights as int8 around zero."""
+
+    codes: Weight
+    scales: np.ndarray
+
+
 def per_tensor(x: Node) -> Quantised | None:
-    if x.op != "dequantize":
+    if not isinstance(x, Dequantize):
         return None
     codes, zero, scale = x.inputs
     if zero.scalar is None or scale.scalar is None or codes.shape != x.shape or codes.dtype == "int32":
@@ -28,37 +37,38 @@ def per_tensor(x: Node) -> Quantised | None:
     return Quantised(codes, zero.scalar, scale.scalar)
 
 
-def integer_weights(weights: Node, shared_axes: list[int]) -> tuple[np.ndarray, np.ndarray] | None:
-    """Weights as int8 around zero, and their scales, if those do not vary along `shared_axes`."""
-    if weights.op != "dequantize" or any(part.op != "constant" for part in weights.inputs):
+def integer_weights(b: NodeBuilder, weights: Node, shared_axes: list[int]) -> IntegerWeights | None:
+    """Return None unless the weights fit int8, and their scales do not vary along `shared_axes`."""
+    parts = [part for part in weights.inputs if isinstance(part, Weight)]
+    if not isinstance(weights, Dequantize) or len(parts) < 3:
         return None
-    codes, zero, scale = (part.detail for part in weights.inputs)
+    codes, zero, scale = (part.array for part in parts)
     if codes.dtype.itemsize > 1 or any(scale.shape[axis] > 1 for axis in shared_axes):
         return None
     centred = codes.astype("int16") - zero.astype("int16")
     if centred.min() < -128 or centred.max() > 127:
         return None
-    return centred.astype("int8"), scale.astype("float32")
+    return IntegerWeights(b.weight(centred.astype("int8"), parts[0].name), scale.astype("float32"))
 
 
-def _shift(b: Builder, declared: str, zero: float) -> float:
+def _shift(b: NodeBuilder, declared: str, zero: float) -> float:
     """What to add to codes of the declared type to get the ones that we store."""
-    stored = b.machine.dot.activation
+    stored = b.traits.codes
     return -zero if stored == "int16" else np.iinfo(stored).min - np.iinfo(declared).min
 
 
-def for_dot(b: Builder, x: Quantised) -> Quantised:
-    stored = b.machine.dot.activation
+def for_dot(b: NodeBuilder, x: Quantised) -> Quantised:
+    stored = b.traits.codes
     if x.codes.dtype == stored:
         return x
     shift = _shift(b, x.codes.dtype, x.zero)
     return Quantised(b.apply("add", x.codes, shift, dtype=stored), x.zero + shift, x.scale)
 
 
-def quantize(b: Builder, x: Node, scale: Node, zero: Node, declared: str) -> Node:
+def quantize(b: NodeBuilder, x: Node, scale: Node, zero: Node, declared: str) -> Node:
     limits = np.iinfo(declared)
     shift = 0.0 if zero.scalar is None else _shift(b, declared, zero.scalar)
-    stored = declared if zero.scalar is None else b.machine.dot.activation
+    stored = declared if zero.scalar is None else b.traits.codes
     source = per_tensor(x)
     if (
         source
@@ -68,18 +78,16 @@ def quantize(b: Builder, x: Node, scale: Node, zero: Node, declared: str) -> Nod
         codes = source.codes
     else:
         # Clipping comes first because `round` is only good for small numbers.
-        steps = b.apply("divide", x, scale, dtype="float32")
-        steps = b.apply("maximum", steps, b.apply("subtract", limits.min, zero), dtype="float32")
-        steps = b.apply("minimum", steps, b.apply("subtract", limits.max, zero), dtype="float32")
-        rounded = b.apply("round", steps, dtype="float32")
-        codes = b.apply("add", rounded, b.apply("add", zero, shift), dtype=stored)
+        steps = b.wide.apply("divide", x, scale)
+        steps = b.wide.apply("maximum", steps, b.apply("subtract", limits.min, zero))
+        steps = b.wide.apply("minimum", steps, b.apply("subtract", limits.max, zero))
+        codes = b.apply("add", b.wide.apply("round", steps), b.apply("add", zero, shift), dtype=stored)
     # This is computed only if something other than `dequantize` reads it.
-    result = b.apply("subtract", codes, shift, dtype=declared)
-    result.detail = shift
-    return result
+    operands = [codes, b.reshape(b.number(shift), (1,) * len(codes.shape))]
+    return b.add(DeclaredCodes, operands, codes.shape, codes.lane, declared, function="subtract", shift=shift)
 
 
-def dequantize(b: Builder, codes: Node, scale: Node, zero: Node) -> Node:
-    if codes.op == "subtract" and codes.detail is not None:
-        codes, zero = codes.inputs[0], b.apply("add", zero, codes.detail)
+def dequantize(b: NodeBuilder, codes: Node, scale: Node, zero: Node) -> Node:
+    if isinstance(codes, DeclaredCodes):
+        zero, codes = b.apply("add", zero, codes.shift), codes.inputs[0]
     return b.apply("dequantize", codes, zero, scale)

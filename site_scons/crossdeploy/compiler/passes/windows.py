@@ -1,26 +1,37 @@
 """Operators that treat each channel alone: depthwise convolution, pooling and reductions."""
 
-from math import prod
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
-from crossdeploy.compiler.ir.nodes import Builder, Node, Unsupported
-from crossdeploy.compiler.ir.sliding import Shape, Sliding
+from crossdeploy.compiler.ir.builder import NodeBuilder
+from crossdeploy.compiler.ir.nodes import Node, NoKernel, Window
+from crossdeploy.compiler.ir.sliding import Sliding
 from crossdeploy.compiler.passes import quantisation
 from crossdeploy.compiler.passes.products import float_weights
+from crossdeploy.core.sizes import Size, fixed, greatest, product
 
 _WIDEST = 32  # a row of taps is unrolled
 
 
 def fits(sliding: Sliding) -> bool:
-    return len(sliding.taps) <= 2 and sliding.taps[-1] <= _WIDEST
+    return len(sliding.taps) <= 2 and greatest(sliding.taps[-1]) <= _WIDEST
 
 
 def _window(
-    b: Builder, kind: str, x: Node, sliding: Sliding, dtype: str, weights: Node | None = None, zero: float = 0
+    b: NodeBuilder,
+    kind: Literal["weigh", "sum", "max"],
+    x: Node,
+    sliding: Sliding,
+    dtype: str,
+    weights: Node | None = None,
+    zero: float = 0,
 ) -> Node:
     if not fits(sliding):
-        raise Unsupported
+        raise NoKernel(f"its window has more than two axes, or is more than {_WIDEST} wide")
+    if not isinstance(x.shape[1], int):
+        raise NoKernel("the number of its channels is known only at run time")
     shape = (*x.shape[:2], *sliding.positions)
     x = b.along(x, 1)
     if len(sliding.taps) == 1:
@@ -34,21 +45,24 @@ def _window(
         )
     inputs = [x]
     if weights:
-        inputs.append(b.permute(b.reshape(weights, (x.shape[1], prod(sliding.taps))), [1, 0]))
-    result = b.node("window", inputs, (*x.shape[:2], *sliding.positions), 1, (kind, sliding, zero), dtype)
-    return b.reshape(result, shape)
+        inputs.append(b.permute(b.reshape(weights, (x.shape[1], product(sliding.taps))), [1, 0]))
+    planes = (*x.shape[:2], *sliding.positions)
+    return b.reshape(
+        b.add(Window, inputs, planes, 1, dtype, kind=kind, sliding=sliding, zero=int(zero)), shape
+    )
 
 
-def depthwise(b: Builder, x: Node, weights: Node, sliding: Sliding) -> Node:
+def depthwise(b: NodeBuilder, x: Node, weights: Node, sliding: Sliding) -> Node:
     quantised = quantisation.per_tensor(x)
-    if quantised and (integers := quantisation.integer_weights(weights, list(range(1, len(x.shape))))):
-        codes, scales = integers
-        total = _window(b, "weigh", quantised.codes, sliding, "float32", b.constant(codes), quantised.zero)
-        return b.apply("multiply", total, b.constant(scales.swapaxes(0, 1) * np.float32(quantised.scale)))
+    if quantised and (integers := quantisation.integer_weights(b, weights, list(range(1, len(x.shape))))):
+        total = _window(b, "weigh", quantised.codes, sliding, "float32", integers.codes, quantised.zero)
+        return b.apply(
+            "multiply", total, b.weight(integers.scales.swapaxes(0, 1) * np.float32(quantised.scale))
+        )
     return _window(b, "weigh", x, sliding, b.dtype, float_weights(b, weights))
 
 
-def max_pool(b: Builder, x: Node, sliding: Sliding) -> Node:
+def max_pool(b: NodeBuilder, x: Node, sliding: Sliding) -> Node:
     quantised = quantisation.per_tensor(x)
     if quantised and quantised.scale > 0:
         codes = _window(b, "max", quantised.codes, sliding, quantised.codes.dtype)
@@ -56,47 +70,65 @@ def max_pool(b: Builder, x: Node, sliding: Sliding) -> Node:
     return _window(b, "max", x, sliding, x.dtype)
 
 
-def average_pool(b: Builder, x: Node, sliding: Sliding, counted_padding: Shape | None) -> Node:
+def average_pool(b: NodeBuilder, x: Node, sliding: Sliding, counted_padding: Sequence[int] | None) -> Node:
     """`counted_padding` is the padding after each axis, or None if padding is left out of the count."""
-    counts = []
-    for axis, size in enumerate(x.shape[2:]):
-        starts = np.arange(sliding.positions[axis]) * sliding.strides[axis] - sliding.before[axis]
-        taps = starts[:, None] + np.arange(sliding.taps[axis]) * sliding.dilations[axis]
-        counted = (
-            (taps >= 0) & (taps < size) if counted_padding is None else taps < size + counted_padding[axis]
-        )
-        counts.append(np.maximum(counted.sum(axis=1), 1).astype("float32"))
     total = _window(b, "sum", x, sliding, "float32")
-    if all(count.min() == count.max() for count in counts):
-        return b.apply("divide", total, float(prod(count[0] for count in counts)))
+    counts = [_taps_counted(b, x, sliding, axis, counted_padding) for axis in range(len(sliding.taps))]
     # One axis at a time: a table for a whole large image would be many megabytes.
-    for count in np.ix_(*counts):
-        total = b.apply("divide", total, b.constant(count), dtype="float32")
-    return total
+    for count in counts:
+        total = b.wide.apply("divide", total, count) if isinstance(count, Node) else total
+    uniform = product(count for count in counts if not isinstance(count, Node))
+    return b.apply("divide", total, uniform)
 
 
-def reduce(b: Builder, kind: str, x: Node, axes: list[int]) -> Node:
+def _taps_counted(
+    b: NodeBuilder, x: Node, sliding: Sliding, axis: int, counted_padding: Sequence[int] | None
+) -> Node | Size:
+    """How many of the taps along an axis count, at each position. One size stands for all."""
+    size, before = x.shape[2 + axis], sliding.before[axis]
+    first, end = (0, size) if counted_padding is None else (-before, size + counted_padding[axis])
+    if first == -before and greatest(sliding.spans[axis] - before - end) <= 0:
+        return sliding.taps[axis]
+    rank = len(sliding.taps)
+    shape = [sliding.positions[axis] if other == axis else 1 for other in range(-2, rank)]
+    if isinstance(size, int):
+        starts = np.arange(fixed(sliding.positions[axis])) * sliding.strides[axis] - before
+        taps = starts[:, None] + np.arange(fixed(sliding.taps[axis])) * sliding.dilations[axis]
+        counts = np.maximum(((taps >= first) & (taps < fixed(end))).sum(axis=1), 1)
+        return b.reshape(b.weight(counts.astype("float32")), shape)
+    ones = b.copy(b.broadcast(b.number(1), (1, 1, end - first)), 1)
+    one = slice(axis, axis + 1)
+    along = Sliding(
+        sliding.taps[one],
+        sliding.strides[one],
+        sliding.dilations[one],
+        (before + first,),
+        sliding.positions[one],
+    )
+    return b.reshape(b.wide.apply("maximum", _window(b, "sum", ones, along, "float32"), 1), shape)
+
+
+def reduce(b: NodeBuilder, kind: Literal["sum", "max"], x: Node, axes: list[int]) -> Node:
     """The sum or max over `axes`, each of which is left with one element."""
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    reduced = [axis for axis in sorted(axes) if x.shape[axis] > 1]
+    reduced = [axis for axis in sorted(axes) if x.shape[axis] != 1]
     if not reduced:
         return x
     if reduced == [x.lane]:
-        return b.reduce(f"row_{kind}", x)
-    count = prod(x.shape[axis] for axis in reduced)
+        return b.reduce(kind, x)
+    count = product(x.shape[axis] for axis in reduced)
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
-    if x.lane in reduced or x.width == 1:
-        rows = b.reshape(b.permute(x, kept + reduced), (x.size // count, count))
-        return b.reshape(b.reduce(f"row_{kind}", b.along(rows, 1)), shape)
+    if x.lane in reduced or x.width == 1 or not isinstance(x.width, int):
+        rows = b.reshape(b.permute(x, kept + reduced), (product(shape), count))
+        return b.reshape(b.reduce(kind, b.along(rows, 1)), shape)
     kept.remove(x.lane)
-    columns = b.reshape(
-        b.permute(x, [*kept, x.lane, *reduced]), (x.size // count // x.width, x.width, count, 1)
-    )
+    columns = b.permute(x, [*kept, x.lane, *reduced])
+    columns = b.reshape(columns, (product(x.shape[axis] for axis in kept), x.width, count, 1))
     result = _window(b, kind, columns, Sliding((count, 1), (1, 1), (1, 1), (0, 0), (1, 1)), "float32")
     order = [*kept, x.lane]
     result = b.reshape(result, [x.shape[axis] for axis in order])
     return b.reshape(b.permute(result, [order.index(axis) for axis in sorted(order)]), shape)
 
 
-def mean(b: Builder, x: Node, axes: list[int]) -> Node:
-    return b.apply("divide", reduce(b, "sum", x, axes), prod(x.shape[axis] for axis in axes), dtype="float32")
+def mean(b: NodeBuilder, x: Node, axes: list[int]) -> Node:
+    return b.wide.apply("divide", reduce(b, "sum", x, axes), product(x.shape[axis] for axis in axes))

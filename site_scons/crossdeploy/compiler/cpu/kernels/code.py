@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from tvm import tirx
 
-from crossdeploy.compiler.codegen.tir_sizes import to_tir
+from crossdeploy.compiler.codegen.kernel import Parameter
 from crossdeploy.compiler.cpu.machine import Machine
-from crossdeploy.compiler.ir.views import Axis, Shape, offset, stride_of
+from crossdeploy.compiler.ir.tir_sizes import operation_to_tir, to_tir
+from crossdeploy.compiler.ir.views import Axis, offset, stride_of
 from crossdeploy.core.sizes import (
+    Atom,
     Expression,
     Size,
     Symbol,
@@ -18,9 +19,11 @@ from crossdeploy.core.sizes import (
     bounds,
     ceil_divide,
     greatest,
+    least,
     minimum,
     product,
     symbol,
+    symbols_of,
 )
 
 Expr = Any  # a TIR expression
@@ -28,12 +31,6 @@ Condition = Any  # likewise, or a Python bool where it is known already
 # Below about this many cycles, waking the other threads costs more than they save.
 _WORTH_THREADS = 6000
 _STACK_ELEMENTS = 512
-
-
-@dataclass(frozen=True)
-class Parameter:
-    shape: Shape
-    dtype: str
 
 
 def vector(dtype: str, lanes: int) -> str:
@@ -89,7 +86,7 @@ def select(condition: Condition, chosen: Expr, otherwise: Expr) -> Expr:
     return tirx.Select(condition, chosen, otherwise)
 
 
-class Code:
+class TirWriter:
     """The body of one kernel, written from top to bottom.
 
     The function takes the input buffers, then the values of `symbols`, and then the output buffer.
@@ -100,17 +97,20 @@ class Code:
     ) -> None:
         self.machine = machine
         self._variables = {each.name: tirx.Var("size", "int64") for each in symbols}
-        tensors = [declare(p.shape, p.dtype) for p in parameters]
+        tensors = [p.declare() for p in parameters]
         self._parameters = [*tensors[:-1], *self._variables.values(), tensors[-1]]
-        self.buffers = [self._flat(product(p.shape), p.dtype) for p in parameters]
+        self._given = set(symbols)
+        self._shares_work = False  # whether this point is inside a loop that the threads share
+        self._blocks: list[list[tirx.Stmt]] = [[]]
+        self.buffers = [self._flat(product(p.shape), p.element_type) for p in parameters]
         pairs = zip(self.buffers, tensors, strict=True)
-        self._blocks: list[list[tirx.Stmt]] = [[tirx.DeclBuffer(flat, data=p.data) for flat, p in pairs]]
+        self._blocks[0] += [tirx.DeclBuffer(flat, data=p.data) for flat, p in pairs]
 
     def function(self) -> tirx.PrimFunc:
         return tirx.PrimFunc(self._parameters, self._close()).with_attr("tirx.noalias", True)
 
     def integer(self, size: Size, width: int = 0) -> Expr:
-        return to_tir(size, lambda each: self._variables[each.name], width or bits(size))
+        return to_tir(size, self._variable_of, width or bits(size))
 
     def index(self, value: Size) -> Size:
         """Work an index out once, here."""
@@ -201,10 +201,13 @@ class Code:
     @contextmanager
     def tasks(self, *counts: Size, cycles: float) -> Iterator[list[Size]]:
         """Nested loops whose iterations are shared among the threads, if there is enough work."""
-        kind = tirx.ForKind.PARALLEL if cycles > _WORTH_THREADS else tirx.ForKind.SERIAL
+        outer = self._shares_work
+        kind = tirx.ForKind.PARALLEL if cycles > _WORTH_THREADS and not outer else tirx.ForKind.SERIAL
+        self._shares_work = True
         sizes = [self.index(count) for count in counts]
         with self.loop(product(sizes), kind) as task:
             yield [self.index(task // product(sizes[n + 1 :]) % size) for n, size in enumerate(sizes)]
+        self._shares_work = outer
 
     @contextmanager
     def when(self, condition: Condition) -> Iterator[None]:
@@ -225,6 +228,16 @@ class Code:
         if fits is not True:
             with self.when(self.below(extent, size)):
                 yield 1
+
+    def _variable_of(self, atom: Atom) -> Expr:
+        """What depends on the model's sizes alone is worked out once, at the top."""
+        if atom.key not in self._variables and not isinstance(atom, Symbol):
+            safe = atom.operator in ("min", "max") or least(atom.right) > 0
+            if safe and self._given.issuperset((*symbols_of(atom.left), *symbols_of(atom.right))):
+                value = operation_to_tir(atom, self._variable_of)
+                self._variables[atom.key] = tirx.Var("size", value.ty)
+                self._blocks[0].append(tirx.Bind(self._variables[atom.key], value))
+        return self._variables.get(atom.key)
 
     def _variable(self, low: int, high: int, width: int) -> tuple[tirx.Var, Size]:
         name = f"${len(self._variables)}"
@@ -247,7 +260,7 @@ class Code:
 class Register:
     """A variable that a loop updates. LLVM keeps it in a register."""
 
-    def __init__(self, code: Code, initial: Expr) -> None:
+    def __init__(self, code: TirWriter, initial: Expr) -> None:
         dtype, self._lanes = type_of(initial)
         self._code, self._buffer = code, code.scratch(dtype, self._lanes)
         self.value = code.load(self._buffer, 0, self._lanes)
@@ -255,9 +268,3 @@ class Register:
 
     def set(self, value: Expr) -> None:
         self._code.store(self._buffer, 0, value)
-
-
-def declare(shape: Shape, dtype: str) -> tirx.Buffer:
-    """A function's parameter. A size that is not a number is whatever the caller's tensor has."""
-    sizes = [tirx.IntImm("int64", n) if isinstance(n, int) else tirx.Var("n", "int64") for n in shape]
-    return tirx.decl_buffer(sizes, dtype, "b", layout=None)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from tvm import tirx
 
-from crossdeploy.compiler.cpu.kernels.code import Code, Expr, convert, intrinsic, number, type_of, vector
+from crossdeploy.compiler.cpu.kernels.code import Expr, TirWriter, convert, intrinsic, number, type_of, vector
 
 # Adding this to a small float rounds it to the nearest even integer, held in the lowest bits.
 _ROUNDER = 1.5 * 2**23
@@ -34,7 +34,7 @@ def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
     return intrinsic("llvm.fmuladd", a, b, c) if type_of(a)[0].startswith("float") else a * b + c
 
 
-def larger(code: Code, x: Expr, bound: Expr) -> Expr:
+def larger(code: TirWriter, x: Expr, bound: Expr) -> Expr:
     """The maximum, in one instruction. A NaN in `x` is kept; one in `bound` may be lost."""
     if code.machine.maximum_keeps_nan and type_of(x)[0].startswith("float"):
         return intrinsic("llvm.maximum", x, bound)
@@ -42,22 +42,22 @@ def larger(code: Code, x: Expr, bound: Expr) -> Expr:
     return tirx.Select(tirx.GT(bound, x), bound, x)
 
 
-def smaller(code: Code, x: Expr, bound: Expr) -> Expr:
+def smaller(code: TirWriter, x: Expr, bound: Expr) -> Expr:
     if code.machine.maximum_keeps_nan:
         return intrinsic("llvm.minimum", x, bound)
     x, bound = code.let(x), code.let(bound)
     return tirx.Select(tirx.LT(bound, x), bound, x)
 
 
-def _keeping_nan(pick: Callable[[Code, Expr, Expr], Expr]) -> Callable[[Code, Expr, Expr], Expr]:
-    def function(code: Code, a: Expr, b: Expr) -> Expr:
+def _keeping_nan(pick: Callable[[TirWriter, Expr, Expr], Expr]) -> Callable[[TirWriter, Expr, Expr], Expr]:
+    def function(code: TirWriter, a: Expr, b: Expr) -> Expr:
         b = code.let(b)
         return tirx.Select(tirx.EQ(b, b), pick(code, a, b), b)
 
     return function
 
 
-def _clamp(code: Code, x: Expr, low: float, high: float) -> Expr:
+def _clamp(code: TirWriter, x: Expr, low: float, high: float) -> Expr:
     return code.let(smaller(code, larger(code, x, _like(x, low)), _like(x, high)))
 
 
@@ -68,7 +68,7 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _exp(code: Code, x: Expr) -> Expr:
+def _exp(code: TirWriter, x: Expr) -> Expr:
     """2^(n-1) * 2e^r. At the lower limit the first factor is zero, and at the upper the product overflows."""
     x, lanes = _clamp(code, x, -87.3, 89.0), type_of(x)[1]
     rounder = _like(x, _ROUNDER + 126)
@@ -81,13 +81,20 @@ def _exp(code: Code, x: Expr) -> Expr:
     return tirx.Mul(_polynomial(r, [2 * c for c in _EXP]), tirx.reinterpret(vector("float32", lanes), bits))
 
 
-def _odd_ratio(code: Code, x: Expr, limit: float, above: Sequence[float], below: Sequence[float]) -> Expr:
+def _odd_ratio(
+    code: TirWriter, x: Expr, limit: float, above: Sequence[float], below: Sequence[float]
+) -> Expr:
     x = _clamp(code, x, -limit, limit)
     square = code.let(tirx.Mul(x, x))
     return tirx.Div(tirx.Mul(x, _polynomial(square, above)), _polynomial(square, below))
 
 
-FUNCTIONS: dict[str, Callable[..., Expr]] = {
+def _truth(condition: Expr, x: Expr) -> Expr:
+    return tirx.Select(condition, _like(x, 1), _like(x, 0))
+
+
+# One for each of ir/functions.py.
+VECTOR_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "copy": lambda code, x: x,
     "add": lambda code, a, b: tirx.Add(a, b),
     "subtract": lambda code, a, b: tirx.Sub(a, b),
@@ -107,6 +114,9 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "exp": _exp,
     "erf": lambda code, x: _odd_ratio(code, x, *_ERF),
     "tanh": lambda code, x: _clamp(code, _odd_ratio(code, x, *_TANH), -1, 1),
+    "less": lambda code, a, b: _truth(tirx.LT(a, b), a),
+    "less_equal": lambda code, a, b: _truth(tirx.LE(a, b), a),
+    "equal": lambda code, a, b: _truth(tirx.EQ(a, b), a),
+    "not_equal": lambda code, a, b: tirx.Select(tirx.EQ(a, b), _like(a, 0), _like(a, 1)),
+    "where": lambda code, test, a, b: tirx.Select(tirx.EQ(test, _like(test, 0)), b, a),
 }
-# Roughly how many instructions a function takes, where that is not one.
-COSTS = {"copy": 0, "scalar": 0, "anchor": 0, "exp": 13, "erf": 20, "tanh": 20, "divide": 8, "sqrt": 8}

@@ -1,15 +1,18 @@
 """The batched matrix product, which is also every dense convolution."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from crossdeploy.compiler.cpu.kernels import tile
-from crossdeploy.compiler.cpu.kernels.code import Code, Expr, convert, tile_start, type_of
-from crossdeploy.compiler.cpu.kernels.formula import Formula
+from crossdeploy.compiler.cpu.kernels.code import Expr, TirWriter, convert, tile_start, type_of
+from crossdeploy.compiler.cpu.kernels.formula import write_held, write_tile
+from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
+from crossdeploy.compiler.ir.formula import Formula
 from crossdeploy.compiler.ir.views import Axis, View, extent, join, offset
 from crossdeploy.core.sizes import Size, ceil_divide, fixed, greatest, least, maximum, minimum, typical
 
@@ -19,7 +22,7 @@ _ENOUGH_TASKS = 24
 
 
 @dataclass(frozen=True)
-class Tiling:
+class ProductTiling:
     rows: int  # of the register tile
     vectors: int  # of the register tile
     depth: int  # the most steps taken before the next tile has its turn
@@ -27,13 +30,14 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Product:
+class CpuProduct(CpuWork):
     """Buffer 0 is the left operand, [batch, row, depth], and buffer 1 the right, [batch, depth, column].
 
     Constant weights are packed: [batch, panel, step, vector, lane, group], and then `right` gives only
     the batch, counted in matrices.
     """
 
+    name: ClassVar[str] = "product"
     left: View
     right: View
     width: Size
@@ -56,7 +60,7 @@ class Product:
             return depth
         return join([depth[:-1], ((ceil_divide(depth[-1][0], group), group),)])
 
-    def tilings(self, machine: Machine) -> Iterator[Tiling]:
+    def tilings(self, machine: Machine) -> Iterator[ProductTiling]:
         """Tilings worth trying, the one expected to be fastest first."""
         rows, steps = self.left.axes[1], self.steps(machine)
         width = max(typical(self.width), 1)
@@ -65,7 +69,9 @@ class Product:
             for height, breadth in ranked:
                 yield self._tiling(machine, height, breadth, depth, chunks)
 
-    def _tiling(self, machine: Machine, height: int, breadth: int, depth: float, chunking: float) -> Tiling:
+    def _tiling(
+        self, machine: Machine, height: int, breadth: int, depth: float, chunking: float
+    ) -> ProductTiling:
         batches, count, length = (max(typical(size), 1) for size in self.left.shape)
         step_bytes = breadth * self.lanes(machine) * np.dtype(self.right_type).itemsize
         step_bytes *= tile.group_of(machine, self.left_type)
@@ -79,14 +85,14 @@ class Product:
             chunks += 1
         # Half-precision sums move to float32 after each block, before they lose too much.
         most = 256 if self.left_type == "float16" else int(_PANEL_BYTES * depth) // step_bytes
-        return Tiling(
+        return ProductTiling(
             height,
             breadth,
             min(most, greatest(extent(self.steps(machine)))),
             min(math.ceil(chunks * chunking), tiles),
         )
 
-    def pack(self, machine: Machine, tiling: Tiling, weights: np.ndarray) -> np.ndarray:
+    def pack(self, machine: Machine, tiling: ProductTiling, weights: np.ndarray) -> np.ndarray:
         """Reorder [batch, depth, column] so that the kernel reads it from first byte to last."""
         lanes, group = self.lanes(machine), tile.group_of(machine, self.left_type)
         batches, run = len(weights), fixed(self.left.axes[2][-1][0]) if self.left.axes[2] else 1
@@ -97,16 +103,28 @@ class Product:
         panels = pack_columns(weights, lanes, tiling.vectors)
         return panels.reshape(batches, -1, group, *panels.shape[-2:]).transpose(0, 3, 1, 4, 2).ravel()
 
-    def emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
-        lanes = self.lanes(code.machine)
-        if self.packed:
-            self._emit(code, tiling, formula, lanes)
-            return
-        for count in code.tile_sizes(lanes, self.width):
-            self._emit(code, tiling if count == lanes else replace(tiling, vectors=1), formula, count)
+    def emit(self, code: TirWriter, tiling: ProductTiling, formula: Formula) -> None:
+        self.emit_rows(code, tiling, formula, code.buffers[:2], 0)
 
-    def _emit(self, code: Code, tiling: Tiling, formula: Formula, lanes: int) -> None:
-        machine, (left, right) = code.machine, code.buffers[:2]
+    def emit_rows(
+        self, code: TirWriter, tiling: ProductTiling, formula: Formula, operands: Sequence[Expr], origin: Size
+    ) -> None:
+        """Compute the formula's rows from `origin` on."""
+        lanes = self.lanes(code.machine)
+        for count in [lanes] if self.packed else code.tile_sizes(lanes, self.width):
+            narrowed = tiling if count == lanes else replace(tiling, vectors=1)
+            self._emit(code, narrowed, formula, operands, origin, count)
+
+    def _emit(
+        self,
+        code: TirWriter,
+        tiling: ProductTiling,
+        formula: Formula,
+        operands: Sequence[Expr],
+        origin: Size,
+        lanes: int,
+    ) -> None:
+        machine, (left, right) = code.machine, operands
         batches, count, _ = self.left.shape
         steps = self.steps(machine)
         blocks, block = _split(steps, tiling.depth)
@@ -153,25 +171,25 @@ class Product:
                 sums = tile.multiply(code, left, starts, block, weights, breadth, lanes)
                 if kept_lanes < lanes:
                     sums = [[tile.first_lanes(value, kept_lanes) for value in values] for values in sums]
-                row = code.index(batch * count + row)
+                row = code.index(origin + batch * count + row)
                 if held is None:
-                    formula.write_tile(code, sums, rows, row, columns)
+                    write_tile(code, formula, sums, rows, row, columns)
                     return
                 start = code.index(index * (height * breadth * kept_lanes))
                 add_to_held(
                     code, held, start, [convert(v, sum_type) for values in sums for v in values], turn
                 )
                 with code.when(code.below(extent(blocks) - 2, turn)):
-                    formula.write_held(code, held, start, rows, kept_lanes, row, columns)
+                    write_held(code, formula, held, start, rows, kept_lanes, row, columns)
 
 
 def chunks_of(tiles: Size, chunks: int) -> tuple[Size, int]:
     """How many chunks there are, given how many there typically are, and the most tiles in one."""
     most = math.ceil(max(typical(tiles), 1) / chunks)
-    return chunks if isinstance(tiles, int) else ceil_divide(tiles, most), most
+    return min(chunks, tiles) if isinstance(tiles, int) else ceil_divide(tiles, most), most
 
 
-def chunk_span(code: Code, chunk: Size, chunks: Size, tiles: Size) -> tuple[Size, Size]:
+def chunk_span(code: TirWriter, chunk: Size, chunks: Size, tiles: Size) -> tuple[Size, Size]:
     """A chunk's first tile, and how many it has. Chunks differ by one tile at most."""
     tiles, chunks = code.index(tiles), code.index(chunks)
     size, extra = code.index(tiles // chunks), code.index(tiles % chunks)
@@ -193,7 +211,7 @@ def pack_columns(weights: np.ndarray, lanes: int, vectors: int) -> np.ndarray:
     return weights.reshape(*weights.shape[:-1], panels, lanes * vectors)
 
 
-def add_to_held(code: Code, held: Expr, start: Size, values: list[Expr], turn: Size) -> None:
+def add_to_held(code: TirWriter, held: Expr, start: Size, values: list[Expr], turn: Size) -> None:
     lanes = type_of(values[0])[1]
     with code.when(code.below(turn, 1)):
         for place, value in enumerate(values):

@@ -7,8 +7,8 @@ from tvm import tirx
 
 from crossdeploy.compiler.cpu.kernels import maths
 from crossdeploy.compiler.cpu.kernels.code import (
-    Code,
     Expr,
+    TirWriter,
     both,
     convert,
     number,
@@ -16,7 +16,8 @@ from crossdeploy.compiler.cpu.kernels.code import (
     tile_start,
     type_of,
 )
-from crossdeploy.compiler.cpu.kernels.formula import Access, Formula
+from crossdeploy.compiler.cpu.kernels.formula import evaluate, write
+from crossdeploy.compiler.ir.formula import Access, Formula
 from crossdeploy.compiler.ir.views import extent, join, offset, stride_of
 from crossdeploy.core.sizes import Size, ceil_divide, divides, greatest
 
@@ -26,8 +27,8 @@ _LONGEST_SUM = 1024
 _LONGEST_UNROLLED = 16  # instructions of a formula that is repeated for each row of a block
 
 
-def emit(code: Code, formula: Formula) -> None:
-    if any(step.op.startswith("row_") for step in formula.steps):
+def emit(code: TirWriter, formula: Formula) -> None:
+    if formula.reduces:
         _reduce_rows(code, formula)
         return
     turned, run, side = _blocks(code, formula)
@@ -44,7 +45,7 @@ def emit(code: Code, formula: Formula) -> None:
             _map(code, formula, 1)
 
 
-def fill(code: Code, region: Access, value: float) -> None:
+def fill(code: TirWriter, region: Access, value: float) -> None:
     buffer, axis = code.buffers[region.slot], join([region.rows, region.columns])
     rows, width = (axis[:-1], axis[-1][0]) if axis and axis[-1][1] == 1 else (axis, 1)
     for lanes in code.tile_sizes(code.machine.lanes(str(buffer.dtype), greatest(width)), width):
@@ -66,7 +67,7 @@ def _as_one_row(formula: Formula) -> Formula:
     return Formula(steps, output, formula.rows * formula.width)
 
 
-def _map(code: Code, formula: Formula, lanes: int) -> None:
+def _map(code: TirWriter, formula: Formula, lanes: int) -> None:
     vectors = ceil_divide(formula.width, lanes)
     segments = code.index(ceil_divide(vectors, _SEGMENT))
     length = code.index(ceil_divide(vectors, segments))
@@ -74,10 +75,10 @@ def _map(code: Code, formula: Formula, lanes: int) -> None:
     cycles = greatest(formula.rows * vectors) * (formula.cost + 1 + gathers * lanes)
     with code.tasks(formula.rows, segments, cycles=cycles) as (row, segment), code.loop(length) as index:
         column = code.index(tile_start(segment * length + index, lanes, formula.width))
-        formula.write(code, {}, row, column, lanes)
+        write(code, formula, {}, row, column, lanes)
 
 
-def _blocks(code: Code, formula: Formula) -> tuple[dict[int, Access], Size, int]:
+def _blocks(code: TirWriter, formula: Formula) -> tuple[dict[int, Access], Size, int]:
     """The loads that are contiguous across rows and not along them, for how many rows, and a block's side."""
     turned = {
         index: step.access
@@ -91,7 +92,7 @@ def _blocks(code: Code, formula: Formula) -> tuple[dict[int, Access], Size, int]
     return turned if side >= 4 and formula.cost <= _LONGEST_UNROLLED else {}, run, side
 
 
-def _transpose(code: Code, formula: Formula, turned: dict[int, Access], run: Size, side: int) -> None:
+def _transpose(code: TirWriter, formula: Formula, turned: dict[int, Access], run: Size, side: int) -> None:
     """Load square blocks, and turn them in the registers."""
     cycles = greatest(formula.rows * formula.width) / side * (formula.cost + 3)
     with (
@@ -109,10 +110,10 @@ def _transpose(code: Code, formula: Formula, turned: dict[int, Access], run: Siz
             )
         for place in range(side):
             known = {index: vectors[place] for index, vectors in blocks.items()}
-            formula.write(code, known, row + place, column, side)
+            write(code, formula, known, row + place, column, side)
 
 
-def _turn(code: Code, vectors: list[Expr]) -> list[Expr]:
+def _turn(code: TirWriter, vectors: list[Expr]) -> list[Expr]:
     """Transpose a square, by interleaving its halves once for each bit of its side."""
     half = len(vectors) // 2
     for _ in range(half.bit_length()):
@@ -124,7 +125,7 @@ def _turn(code: Code, vectors: list[Expr]) -> list[Expr]:
     return vectors
 
 
-def _reduce_rows(code: Code, formula: Formula) -> None:
+def _reduce_rows(code: TirWriter, formula: Formula) -> None:
     length = code.index(ceil_divide(formula.rows, 32))
     lanes = code.machine.lanes("float32", greatest(formula.width))
     cycles = greatest(formula.rows) * (30 + greatest(formula.width) * formula.cost / lanes)
@@ -137,7 +138,7 @@ def _reduce_rows(code: Code, formula: Formula) -> None:
 class RowReducer:
     """One pass over a row for each of a formula's reductions, then one for its result."""
 
-    def __init__(self, code: Code, formula: Formula) -> None:
+    def __init__(self, code: TirWriter, formula: Formula) -> None:
         self._code, self._formula = code, formula
         self._lanes = code.machine.lanes("float32", greatest(formula.width))
         # Two vectors at a time give the additions two chains to wait on.
@@ -145,9 +146,9 @@ class RowReducer:
         self._varying: set[int] = set()
         for index, step in enumerate(formula.steps):
             loads = step.access and step.access.columns and stride_of(step.access.columns) != 0
-            if loads or (not step.op.startswith("row_") and self._varying.intersection(step.args)):
+            if loads or (not step.reduces and self._varying.intersection(step.args)):
                 self._varying.add(index)
-        self._reductions = [index for index, step in enumerate(formula.steps) if step.op.startswith("row_")]
+        self._reductions = [index for index, step in enumerate(formula.steps) if step.reduces]
         passes = [*(formula.steps[index].args[0] for index in self._reductions), len(formula.steps) - 1]
         worth = _worth_saving(formula, passes, self._varying)
         self._saved = {index: code.scratch("float32", formula.width + 1) for index in worth}
@@ -165,14 +166,14 @@ class RowReducer:
         for lanes in code.tile_sizes(self._lanes, width):
             with code.loop(ceil_divide(width, lanes)) as index:
                 column = code.index(tile_start(index, lanes, width))
-                formula.write(code, self._known(column, lanes), row, column, lanes)
+                write(code, formula, self._known(column, lanes), row, column, lanes)
 
     def _prepare(self, last: int, row: Size) -> list[int]:
         """Work out what does not vary along the row. Return the steps that this pass is to save."""
         needed = self._formula.needs(last, [*self._uniform, *self._ready])
         for index in needed:
             if index not in self._varying:
-                self._formula.evaluate(self._code, index, self._uniform, row, 0, 1)
+                evaluate(self._code, self._formula, index, self._uniform, row, 0, 1)
         return [index for index in needed if index in self._saved]
 
     def _known(self, column: Size, lanes: int) -> dict[int, Expr]:
@@ -188,7 +189,7 @@ class RowReducer:
             with code.loop(count) as index:
                 column = code.index(start + index * lanes)
                 values = self._known(column, lanes)
-                value = splat(self._formula.evaluate(code, last, values, row, column, lanes), lanes)
+                value = splat(evaluate(code, self._formula, last, values, row, column, lanes), lanes)
                 partial.set(_combine(code, op, value, partial.value))
                 for kept in fresh:
                     code.store(self._saved[kept], column, values[kept])
@@ -226,11 +227,13 @@ def _plain_load(formula: Formula, index: int) -> bool:
     return access is not None and stride_of(access.columns) == 1
 
 
-def _combine(code: Code, op: str, value: Expr, total: Expr) -> Expr:
-    return tirx.Add(total, value) if op == "row_sum" else maths.FUNCTIONS["maximum"](code, value, total)
+def _combine(code: TirWriter, op: str, value: Expr, total: Expr) -> Expr:
+    return (
+        tirx.Add(total, value) if op == "row_sum" else maths.VECTOR_FUNCTIONS["maximum"](code, value, total)
+    )
 
 
-def _across_lanes(code: Code, op: str, value: Expr) -> Expr:
+def _across_lanes(code: TirWriter, op: str, value: Expr) -> Expr:
     value = code.let(value)
     while (half := type_of(value)[1] // 2) > 0:
         low, high = (tirx.Shuffle([value], list(range(start, start + half))) for start in (0, half))

@@ -8,8 +8,8 @@ from tvm import tirx
 
 from crossdeploy.compiler.cpu.kernels import maths
 from crossdeploy.compiler.cpu.kernels.code import (
-    Code,
     Expr,
+    TirWriter,
     convert,
     intrinsic,
     number,
@@ -80,7 +80,7 @@ def shapes(
 
 
 def multiply(
-    code: Code,
+    code: TirWriter,
     left: tirx.Buffer,
     starts: Sequence[Size],
     depth: Axis,

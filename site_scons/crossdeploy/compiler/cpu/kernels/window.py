@@ -3,22 +3,25 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from crossdeploy.compiler.cpu.kernels import maths
 from crossdeploy.compiler.cpu.kernels.code import (
-    Code,
     Condition,
     Expr,
+    TirWriter,
     both,
     convert,
     number,
     select,
     tile_start,
 )
-from crossdeploy.compiler.cpu.kernels.formula import Formula
+from crossdeploy.compiler.cpu.kernels.formula import write_tile
+from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
+from crossdeploy.compiler.ir.formula import Formula
 from crossdeploy.compiler.ir.sliding import Sliding
 from crossdeploy.compiler.ir.views import View, offset
 from crossdeploy.core.sizes import Size, ceil_divide, fixed, greatest, maximum, minimum, product, typical
@@ -28,15 +31,16 @@ _LONGEST_SUM = 1024
 
 
 @dataclass(frozen=True)
-class Tiling:
+class WindowTiling:
     pixels: int  # side by side, sharing their loads
     vectors: int
 
 
 @dataclass(frozen=True)
-class Window:
+class CpuWindow(CpuWork):
     """Buffer 0 is the image, [batch, channel, y, x]. To weigh, buffer 1 is the weights, [tap, channel]."""
 
+    name: ClassVar[str] = "window"
     kind: str  # weigh, sum or max
     image: View
     sliding: Sliding
@@ -55,7 +59,7 @@ class Window:
     def _taps_across(self) -> int:
         return fixed(self.sliding.taps[1])
 
-    def tilings(self, machine: Machine) -> Iterator[Tiling]:
+    def tilings(self, machine: Machine) -> Iterator[WindowTiling]:
         """Tilings worth trying, the one expected to be fastest first."""
         channels, width, taps = self._channels, max(typical(self.sliding.positions[1]), 1), self._taps_across
         vectors = math.ceil(channels / machine.lanes(self.sum_type, channels))
@@ -77,7 +81,7 @@ class Window:
                 math.ceil(width / pixels) * math.ceil(vectors / breadth) * row * (1 + pixels * breadth / 50)
             )
 
-        return (Tiling(*shape) for shape in sorted(shapes, key=cycles)[:8])
+        return (WindowTiling(*shape) for shape in sorted(shapes, key=cycles)[:8])
 
     def _readers(self, pixels: int) -> dict[int, list[tuple[int, int]]]:
         """For each input column under a tile, the pixels that read it, and with which tap."""
@@ -88,13 +92,13 @@ class Window:
                 readers.setdefault(x, []).append((pixel, tap))
         return dict(sorted(readers.items()))
 
-    def emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
+    def emit(self, code: TirWriter, tiling: WindowTiling, formula: Formula) -> None:
         for pixels in code.tile_sizes(tiling.pixels, self.sliding.positions[1]):
             self._emit(
                 code, tiling if pixels == tiling.pixels else replace(tiling, pixels=1, vectors=1), formula
             )
 
-    def _emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
+    def _emit(self, code: TirWriter, tiling: WindowTiling, formula: Formula) -> None:
         batches, channels = self.image.shape[0], self._channels
         sliding, (rows, positions) = self.sliding, self.sliding.positions
         lanes = code.machine.lanes(self.sum_type, channels)
@@ -144,9 +148,9 @@ class Window:
                 else:
                     tile = gather(first, count)
                 row = code.index((batch * rows + y) * positions + position)
-                formula.write_tile(code, tile, tiling.pixels, row, starts)
+                write_tile(code, formula, tile, tiling.pixels, row, starts)
 
-    def _rows_of_taps(self, code: Code, top: Size) -> tuple[Size, Size]:
+    def _rows_of_taps(self, code: TirWriter, top: Size) -> tuple[Size, Size]:
         """The first row of taps that does not fall on padding, and how many do not."""
         sliding, height = self.sliding, self.image.shape[2]
         if sliding.before[0] == 0 and greatest(sliding.spans[0] - height) <= 0:
@@ -156,7 +160,7 @@ class Window:
         return first, code.index(end - first)
 
     def _columns(
-        self, code: Code, position: Size, pixels: int
+        self, code: TirWriter, position: Size, pixels: int
     ) -> list[tuple[Size, Condition, list[tuple[int, int]]]]:
         """Where each input column under a tile is, whether it is inside the image, and its readers."""
         sliding, width = self.sliding, self.image.shape[3]
@@ -184,7 +188,7 @@ class Window:
         # 16-bit operands let LLVM use the CPU's widening multiply.
         return "int16" if self.sum_type == "int32" else self.sum_type
 
-    def _weights(self, code: Code, row: Size, channel: Size, lanes: int) -> list[Expr]:
+    def _weights(self, code: TirWriter, row: Size, channel: Size, lanes: int) -> list[Expr]:
         taps, channels = self._taps_across, self._channels
         if self.kind != "weigh":
             return [None] * taps
@@ -192,14 +196,14 @@ class Window:
         loads = (code.load(code.buffers[1], start + tap * channels, lanes) for tap in range(taps))
         return [code.let(convert(convert(value, self._operand_type), self.sum_type)) for value in loads]
 
-    def _input(self, code: Code, value: Expr, inside: Condition, lanes: int) -> Expr:
+    def _input(self, code: TirWriter, value: Expr, inside: Condition, lanes: int) -> Expr:
         value = convert(value, self._operand_type)
         if self.zero:
             value = value - number(self.zero, self._operand_type, lanes)
         value = select(inside, value, number(self._neutral(), self._operand_type, lanes))
         return code.let(convert(value, self.sum_type))
 
-    def _combine(self, code: Code, total: Expr, value: Expr, weight: Expr) -> Expr:
+    def _combine(self, code: TirWriter, total: Expr, value: Expr, weight: Expr) -> Expr:
         if self.kind == "max":
             return maths.larger(code, value, total)
         if self.kind == "sum":

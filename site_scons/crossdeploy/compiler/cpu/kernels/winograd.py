@@ -9,13 +9,14 @@ The image's and the weights' transforms have whole coefficients, so they serve q
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from crossdeploy.compiler.cpu.kernels import tile
 from crossdeploy.compiler.cpu.kernels.code import (
-    Code,
     Expr,
+    TirWriter,
     both,
     convert,
     number,
@@ -24,10 +25,10 @@ from crossdeploy.compiler.cpu.kernels.code import (
     tile_start,
     type_of,
 )
-from crossdeploy.compiler.cpu.kernels.formula import Formula
+from crossdeploy.compiler.cpu.kernels.formula import write, write_held
 from crossdeploy.compiler.cpu.kernels.maths import multiply_add
 from crossdeploy.compiler.cpu.kernels.product import (
-    Tiling,
+    ProductTiling,
     add_to_held,
     chunk_span,
     chunks_of,
@@ -35,7 +36,9 @@ from crossdeploy.compiler.cpu.kernels.product import (
     pack_columns,
     row_offsets,
 )
+from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
+from crossdeploy.compiler.ir.formula import Formula
 from crossdeploy.compiler.ir.views import Shape, View, offset
 from crossdeploy.core.sizes import (
     Size,
@@ -55,12 +58,12 @@ _FRACTIONS = (1 / 4, -1 / 6, -1 / 6, 1 / 24, 1 / 24, 1)  # that each point's pro
 _MOST_INTEGER_TERMS = 72
 
 
-def _plus(code: Code, a: Expr, factor: float, b: Expr) -> Expr:
+def _plus(code: TirWriter, a: Expr, factor: float, b: Expr) -> Expr:
     return code.let(multiply_add(b, number(factor, *type_of(b)), a))
 
 
 # The three transforms evaluate at 0, 1, -1, 2, -2 and infinity.
-def _of_image(code: Code, d: Sequence[Expr]) -> list[Expr]:
+def _of_image(code: TirWriter, d: Sequence[Expr]) -> list[Expr]:
     even, odd = _plus(code, d[4], -4, d[2]), _plus(code, d[3], -4, d[1])
     far_even, far_odd = code.let(d[4] - d[2]), code.let(d[3] - d[1])
     return [
@@ -73,12 +76,12 @@ def _of_image(code: Code, d: Sequence[Expr]) -> list[Expr]:
     ]
 
 
-def _of_weights(code: Code, g: Sequence[Expr]) -> list[Expr]:
+def _of_weights(code: TirWriter, g: Sequence[Expr]) -> list[Expr]:
     near, far = code.let(g[0] + g[2]), _plus(code, g[0], 4, g[2])
     return [g[0], near + g[1], near - g[1], _plus(code, far, 2, g[1]), _plus(code, far, -2, g[1]), g[2]]
 
 
-def _of_products(code: Code, m: Sequence[Expr]) -> list[Expr]:
+def _of_products(code: TirWriter, m: Sequence[Expr]) -> list[Expr]:
     even, odd = code.let(m[1] + m[2]), code.let(m[1] - m[2])
     far_even, far_odd = code.let(m[3] + m[4]), code.let(m[3] - m[4])
     return [
@@ -89,7 +92,9 @@ def _of_products(code: Code, m: Sequence[Expr]) -> list[Expr]:
     ]
 
 
-def _both_ways(code: Code, transform: Callable, element: Callable[[int, int], Expr]) -> Iterator[list[Expr]]:
+def _both_ways(
+    code: TirWriter, transform: Callable, element: Callable[[int, int], Expr]
+) -> Iterator[list[Expr]]:
     rows = [transform(code, [code.let(element(y, x)) for x in range(6)]) for y in range(6)]
     return (transform(code, column) for column in zip(*rows, strict=True))
 
@@ -98,26 +103,26 @@ def _tiles(positions: Shape) -> tuple[Size, Size]:
     return ceil_divide(positions[0], 4), ceil_divide(positions[1], 4)
 
 
-def _corner(code: Code, index: Size, positions: Shape) -> tuple[Size, ...]:
+def _corner(code: TirWriter, index: Size, positions: Shape) -> tuple[Size, ...]:
     """The image in the batch, and the first row and column, of a tile of outputs."""
     down, across = map(code.index, _tiles(positions))
     return tuple(map(code.index, (index // (down * across), index // across % down * 4, index % across * 4)))
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class CpuSpectrum(CpuWork):
     """Transforms buffer 0, an image as [batch, channel, y, x], into [36, tile, channel]."""
 
+    name: ClassVar[str] = "spectrum"
     image: View
     before: Shape
     positions: Shape
     dtype: str
-    depth = 0
 
     def tilings(self, machine: Machine) -> Iterator[None]:
         yield None
 
-    def emit(self, code: Code, tiling: None, formula: Formula) -> None:
+    def emit(self, code: TirWriter, tiling: None, formula: Formula) -> None:
         batches, channels = self.image.shape[0], fixed(self.image.shape[1])
         lanes, tiles = code.machine.lanes(self.dtype, channels), batches * product(_tiles(self.positions))
         with code.tasks(tiles, cycles=greatest(tiles) * channels / lanes * 150) as (index,):
@@ -139,13 +144,14 @@ class Spectrum:
 
                 for x, values in enumerate(_both_ways(code, _of_image, pixel)):
                     for y, value in enumerate(values):
-                        formula.write(code, {0: value}, (y * 6 + x) * tiles + index, channel, lanes)
+                        write(code, formula, {0: value}, (y * 6 + x) * tiles + index, channel, lanes)
 
 
 @dataclass(frozen=True)
-class Winograd:
+class CpuWinograd(CpuWork):
     """Buffer 0 is a spectrum, and buffer 1 the weights, as [panel, y, step, x, vector, lane, group]."""
 
+    name: ClassVar[str] = "winograd"
     tiles: Size
     channels: int  # a multiple of 8
     filters: int
@@ -156,7 +162,7 @@ class Winograd:
     def depth(self) -> int:
         return 9 * self.channels
 
-    def tilings(self, machine: Machine) -> Iterator[Tiling]:
+    def tilings(self, machine: Machine) -> Iterator[ProductTiling]:
         """Tilings worth trying, the one expected to be fastest first."""
         lanes = machine.lanes("float32", self.filters)
         group, size = tile.group_of(machine, self.dtype), np.dtype(self.dtype).itemsize
@@ -171,16 +177,16 @@ class Winograd:
                 groups, panels = math.ceil(tiles / height), math.ceil(self.filters / (lanes * breadth))
                 chunks = math.ceil(tiles / most_tiles)
                 chunks += panels * chunks % 2 if tiles > 32 else 0
-                yield Tiling(height, breadth, steps, min(chunks, groups))
+                yield ProductTiling(height, breadth, steps, min(chunks, groups))
 
-    def pack(self, machine: Machine, tiling: Tiling, weights: np.ndarray) -> np.ndarray:
+    def pack(self, machine: Machine, tiling: ProductTiling, weights: np.ndarray) -> np.ndarray:
         """From [filter, channel, y, x]."""
         lanes = machine.lanes("float32", self.filters)
         panels = pack_columns(weights.transpose(2, 1, 3, 0), lanes, tiling.vectors)
         panels = panels.reshape(3, -1, tile.group_of(machine, self.dtype), *panels.shape[2:])
         return panels.transpose(4, 0, 1, 3, 5, 2).ravel()
 
-    def emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
+    def emit(self, code: TirWriter, tiling: ProductTiling, formula: Formula) -> None:
         lanes, height, breadth = code.machine.lanes("float32", self.filters), tiling.rows, tiling.vectors
         together = tile.group_of(code.machine, self.dtype)  # channels in one step
         width, steps, loaded = lanes * breadth, tiling.depth // together, lanes * together
@@ -240,10 +246,10 @@ class Winograd:
                 with code.loop(minimum(down - top, 4)) as y:
                     row = code.index((batch * down + top + y) * across + left)
                     count = 4 if divides(4, across) else minimum(across - left, 4)
-                    formula.write_held(code, pixels, y * (4 * lanes), count, lanes, row, [column])
+                    write_held(code, formula, pixels, y * (4 * lanes), count, lanes, row, [column])
 
     def _transform_block(
-        self, code: Code, block: Expr, y: Size, start: Size, steps: int, vectors: int, lanes: int
+        self, code: TirWriter, block: Expr, y: Size, start: Size, steps: int, vectors: int, lanes: int
     ) -> None:
         """Row `y` of the transformed weights of one block of channels, as [x, step, vector, lane]."""
         width, start = lanes * vectors, code.index(start)

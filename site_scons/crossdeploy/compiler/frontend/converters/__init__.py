@@ -10,7 +10,7 @@ from typing import Any
 
 from tvm import relax, te, tirx
 
-from crossdeploy.compiler.frontend.converters import elementwise, reductions, sampling, selection
+from crossdeploy.compiler.frontend.converters import bounds, elementwise, reductions, sampling, selection
 from crossdeploy.compiler.frontend.converters.operands import Attributes, Converter
 
 # These are computed in float32 when they are given halves, whose sums overflow and which libm lacks.
@@ -34,6 +34,7 @@ def _shape(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attribute
 
 
 CONVERTERS: dict[str, Converter] = {
+    **bounds.CONVERTERS,
     **elementwise.CONVERTERS,
     **reductions.CONVERTERS,
     **sampling.CONVERTERS,

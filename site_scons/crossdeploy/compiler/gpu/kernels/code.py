@@ -28,7 +28,7 @@ def power_of_two_below(limit: float) -> int:
     return 1 << max(int(limit), 1).bit_length() - 1
 
 
-class Code(ABC):
+class SourceWriter(ABC):
     """Values are `float`, `int`, `uint`, `bool`, `vec4` and `hvec4`, whatever a buffer keeps them as.
 
     Both languages get the macros FLOAT_OF, BITS_OF, QUOTIENT, REMAINDER and TO_HALF, and OpenCL's names for

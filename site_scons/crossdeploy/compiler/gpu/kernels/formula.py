@@ -2,36 +2,16 @@
 
 from collections.abc import Mapping
 
-from crossdeploy.compiler.cpu.kernels.formula import Access, Formula
-from crossdeploy.compiler.gpu.kernels.code import Code, number
+from crossdeploy.compiler.gpu.kernels.code import SourceWriter, number
 from crossdeploy.compiler.gpu.kernels.index import below, in_vectors, spell
+from crossdeploy.compiler.ir.formula import Access, Formula
+from crossdeploy.compiler.ir.functions import FUNCTIONS
 from crossdeploy.compiler.ir.views import View, extent
 from crossdeploy.core.sizes import Size, fixed
 
 # For each step, its value in each lane, or just one if that is the same in all.
 Known = Mapping[int, list[str]]
 
-_SPELLINGS = {
-    "copy": "{}",
-    "add": "{} + {}",
-    "subtract": "{} - {}",
-    "multiply": "{} * {}",
-    "divide": "{} / {}",
-    "multiply_add": "{} * {} + {}",
-    "dequantize": "({} - {}) * {}",
-    "at_least": "f_at_least({}, {})",
-    "at_most": "f_at_most({}, {})",
-    "maximum": "f_maximum({}, {})",
-    "minimum": "f_minimum({}, {})",
-    "leaky": "f_leaky({}, {})",
-    "round": "rint({})",
-    "to_half": "TO_HALF({})",
-    "abs": "fabs({})",
-    "sqrt": "sqrt({})",
-    "exp": "exp({})",
-    "erf": "f_erf({})",
-    "tanh": "f_tanh({})",
-}
 # The start and the step of each kind of reduction.
 FOLDS = {"sum": (number(0), "{} + {}".format), "max": (number(float("-inf")), "f_maximum({}, {})".format)}
 
@@ -41,7 +21,7 @@ def _view(access: Access) -> View:
 
 
 def evaluate(
-    code: Code, formula: Formula, last: int, known: Known, row: Size, column: Size, lanes: int
+    code: SourceWriter, formula: Formula, last: int, known: Known, row: Size, column: Size, lanes: int
 ) -> list[str]:
     """The value of a step in each lane. `column` counts runs of `lanes`."""
     values = dict(known)
@@ -54,13 +34,13 @@ def evaluate(
         else:
             operands = [values[arg] for arg in step.args]
             values[index] = [
-                code.let("float", _SPELLINGS[step.op].format(*(x[lane % len(x)] for x in operands)))
+                code.let("float", FUNCTIONS[step.op].source.format(*(x[lane % len(x)] for x in operands)))
                 for lane in range(max(map(len, operands)))
             ]
     return values[last] * (lanes // len(values[last]))
 
 
-def write(code: Code, formula: Formula, known: Known, row: Size, column: Size, lanes: int) -> None:
+def write(code: SourceWriter, formula: Formula, known: Known, row: Size, column: Size, lanes: int) -> None:
     values = evaluate(code, formula, len(formula.steps) - 1, known, row, column, lanes)
     slot, view = formula.output.slot, _view(formula.output)
     if lanes == 4 and (vectors := in_vectors(view)):

@@ -7,7 +7,7 @@ narrow element is stored with atomics, as its neighbours in the word may belong 
 import numpy as np
 
 from crossdeploy.compiler.gpu.kernels import functions
-from crossdeploy.compiler.gpu.kernels.code import Code
+from crossdeploy.compiler.gpu.kernels.code import SourceWriter
 from crossdeploy.compiler.gpu.limits import Gpu
 
 _PRELUDE = """\
@@ -40,7 +40,7 @@ def _bits(dtype: str) -> int:
     return np.dtype(dtype).itemsize * 8
 
 
-class Glsl(Code):
+class Glsl(SourceWriter):
     def __init__(self, gpu: Gpu, name: str) -> None:
         super().__init__(gpu, name)
         self._views: dict[tuple[int, str], None] = {}

@@ -6,7 +6,7 @@ import numpy as np
 import tvm
 from tvm import tirx
 
-from crossdeploy.compiler.gpu.kernels.code import Code, number
+from crossdeploy.compiler.gpu.kernels.code import SourceWriter, number
 from crossdeploy.compiler.gpu.kernels.index import Untranslatable
 
 _OPERATORS = {
@@ -38,14 +38,14 @@ def _dtype(value: Any) -> str:
     return str(value.ty.dtype)
 
 
-def emit(code: Code, function: tirx.PrimFunc) -> None:
+def emit(code: SourceWriter, function: tirx.PrimFunc) -> None:
     _Writer(code, function).statement(function.body)
     if code.shared_bytes > code.gpu.local_memory or np.prod(code.threads) > code.gpu.work_group_size:
         raise Untranslatable("it needs more local_memory or work_group_size than the board file promises")
 
 
 class _Writer:
-    def __init__(self, code: Code, function: tirx.PrimFunc) -> None:
+    def __init__(self, code: SourceWriter, function: tirx.PrimFunc) -> None:
         self.code = code
         self.values: dict[tirx.Var, str] = {}
         self.memory: dict[tirx.Var, int | str] = {}  # a parameter's slot, or an array's name

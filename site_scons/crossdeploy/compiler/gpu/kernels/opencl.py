@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from crossdeploy.compiler.gpu.kernels import functions
-from crossdeploy.compiler.gpu.kernels.code import Code
+from crossdeploy.compiler.gpu.kernels.code import SourceWriter
 
 _PRELUDE = """\
 typedef float4 vec4;
@@ -24,14 +24,14 @@ _STORED = {
 }
 
 
-def program(kernels: Sequence[Code]) -> str:
+def program(kernels: Sequence[SourceWriter]) -> str:
     """One program for all of a model, which a driver compiles far sooner than many small ones."""
     helpers = {name: text for kernel in kernels for name, text in kernel.helpers.items()}
     body = "\n".join([*helpers.values(), *(kernel.text() for kernel in kernels)])
     return "\n".join([*[_HALVES] * ("hvec4" in body), _PRELUDE, *functions.definitions(body), body])
 
 
-class OpenCl(Code):
+class OpenCl(SourceWriter):
     def text(self) -> str:
         def declare(slot: int, dtype: str, is_buffer: bool) -> str:
             self.value_type(dtype)

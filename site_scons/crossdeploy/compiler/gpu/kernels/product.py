@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from math import ceil, prod
+from typing import ClassVar
 
-from crossdeploy.compiler.cpu.kernels.formula import Formula
-from crossdeploy.compiler.gpu.kernels.code import LANES, Code
+from crossdeploy.compiler.gpu.kernels.code import LANES, SourceWriter
 from crossdeploy.compiler.gpu.kernels.formula import write
 from crossdeploy.compiler.gpu.kernels.index import all_of, below, fixed_shape, in_vectors, spell
 from crossdeploy.compiler.gpu.kernels.window import inside
+from crossdeploy.compiler.gpu.kernels.work import GpuWork
 from crossdeploy.compiler.gpu.limits import Gpu
+from crossdeploy.compiler.ir.formula import Formula
 from crossdeploy.compiler.ir.sliding import Sliding
 from crossdeploy.compiler.ir.views import View, offset
 from crossdeploy.core.sizes import Size, fixed, minimum
@@ -30,7 +32,7 @@ _TRAFFIC_COST = 12
 
 
 @dataclass(frozen=True)
-class Tiling:
+class GpuProductTiling:
     rows: int  # of a work-item's tile
     vectors: int  # of four columns, likewise
     across: int  # work-items of a group, along the columns
@@ -43,9 +45,10 @@ class Tiling:
 
 
 @dataclass(frozen=True)
-class Product:
+class GpuProduct(GpuWork):
     """Buffer 0 is `left`, and buffer 1 `right`."""
 
+    name: ClassVar[str] = "product"
     left: View  # [matrix, image, *space, channel]; with no space, each image is a row
     sliding: Sliding
     right: View  # [matrix, tap and channel, column]; it may have more columns than the result
@@ -70,11 +73,11 @@ class Product:
         channels = fixed_shape(self.left)[-1]
         return channels if channels < 8 else 1 if channels % 4 else 4
 
-    def _grid(self, tiling: Tiling) -> tuple[int, int, int]:
+    def _grid(self, tiling: GpuProductTiling) -> tuple[int, int, int]:
         rows, vectors = tiling.rows * tiling.down, tiling.vectors * tiling.across
         return fixed_shape(self.left)[0], ceil(self._rows / rows), ceil(self._vectors / vectors)
 
-    def tilings(self, gpu: Gpu) -> Iterator[Tiling]:
+    def tilings(self, gpu: Gpu) -> Iterator[GpuProductTiling]:
         """Tilings worth trying, the one expected to be fastest first. At most two have the same tile."""
         seen: list[tuple[int, int, int]] = []
         for tiling in sorted(self._possible(gpu), key=lambda tiling: self._cost(gpu, tiling)):
@@ -84,7 +87,7 @@ class Product:
             if len(seen) == _OFFERED:
                 return
 
-    def _possible(self, gpu: Gpu) -> Iterator[Tiling]:
+    def _possible(self, gpu: Gpu) -> Iterator[GpuProductTiling]:
         steps = fixed_shape(self.left)[-1] // self._step
         for rows, vectors in product((1, 2, 4, 7, 8), (1, 2)):
             if rows > self._rows or vectors > self._vectors or rows * vectors * 16 > gpu.registers:
@@ -97,9 +100,9 @@ class Product:
             ):
                 shared = prod(shape) * rows * vectors * 16 * (shape[2] > 1)
                 if prod(shape) <= gpu.threads and shared <= gpu.local_memory:
-                    yield Tiling(rows, vectors, *shape)
+                    yield GpuProductTiling(rows, vectors, *shape)
 
-    def _cost(self, gpu: Gpu, tiling: Tiling) -> float:
+    def _cost(self, gpu: Gpu, tiling: GpuProductTiling) -> float:
         rows, vectors, taps = tiling.rows, tiling.vectors, prod(map(fixed, self.sliding.taps))
         loads = rows / (4 if in_vectors(self.left) else 1) + vectors
         each = self.depth / tiling.slices * (4 * rows * vectors + _LOAD_COST * loads)
@@ -109,7 +112,7 @@ class Product:
         group = max(tiling.threads, 64) * each + _TRAFFIC_COST * traffic
         return prod(self._grid(tiling)) * group / gpu.parallelism + each
 
-    def emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
+    def emit(self, code: SourceWriter, tiling: GpuProductTiling, formula: Formula) -> None:
         grid = self._grid(tiling)
         group, item = code.launch(prod(grid), tiling.threads)
         matrix, band, strip = code.digits(group, *grid)
@@ -146,7 +149,7 @@ class Product:
             finish(total, *code.digits(mine, tiling.rows, tiling.vectors))
 
     def _multiply(
-        self, code: Code, matrix: Size, rows: list[Size], columns: list[Size], part: Size, slices: int
+        self, code: SourceWriter, matrix: Size, rows: list[Size], columns: list[Size], part: Size, slices: int
     ) -> list[str]:
         """Return this work-item's slice of the sums: a vector for each row and column."""
         sliding, step, channels = self.sliding, self._step, fixed_shape(self.left)[-1]
@@ -174,7 +177,7 @@ class Product:
         return tile
 
     def _start(
-        self, code: Code, left: View, matrix: Size, place: list[Size], taps: list[Size]
+        self, code: SourceWriter, left: View, matrix: Size, place: list[Size], taps: list[Size]
     ) -> tuple[Size, str]:
         """Where a row's channels are for one tap, and the condition that this is not padding."""
         sliding, (image, *positions) = self.sliding, place
@@ -189,7 +192,7 @@ class Product:
         test = code.let("bool", all_of(*tests))
         return code.choose(test, start, left.offset), test
 
-    def _left(self, code: Code, kind: str, start: Size, test: str, turn: Size) -> list[str]:
+    def _left(self, code: SourceWriter, kind: str, start: Size, test: str, turn: Size) -> list[str]:
         def padded(kind: str, value: str) -> str:
             return code.let(kind, f"{test} ? {value} : {code.cast(kind, 0)}") if test else value
 
@@ -200,7 +203,7 @@ class Product:
         places = (start + offset(self.left.axes[-1], turn * self._step + n) for n in range(self._step))
         return [padded("float", code.load_float(0, place)) for place in places]
 
-    def _right(self, code: Code, kind: str, place: list[Size]) -> str:
+    def _right(self, code: SourceWriter, kind: str, place: list[Size]) -> str:
         if vectors := in_vectors(self.right):
             return code.let(kind, code.load_vector(1, spell(vectors.address(place)), kind))
         return code.let(kind, code.cast(kind, *code.read(1, self.right, place, 4)))

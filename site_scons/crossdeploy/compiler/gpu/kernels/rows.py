@@ -2,10 +2,10 @@
 
 from math import ceil
 
-from crossdeploy.compiler.cpu.kernels.formula import Formula
-from crossdeploy.compiler.gpu.kernels.code import Code, power_of_two_below
+from crossdeploy.compiler.gpu.kernels.code import SourceWriter, power_of_two_below
 from crossdeploy.compiler.gpu.kernels.formula import FOLDS, evaluate, write
 from crossdeploy.compiler.gpu.kernels.index import below
+from crossdeploy.compiler.ir.formula import Formula
 from crossdeploy.compiler.ir.views import extent
 from crossdeploy.core.sizes import fixed, minimum
 
@@ -13,9 +13,9 @@ _NEIGHBOURS = 8  # work-items that read side by side, at least
 _LONGEST_LOOP = 256
 
 
-def emit(code: Code, formula: Formula) -> None:
+def emit(code: SourceWriter, formula: Formula) -> None:
     lanes = 1 if formula.width % 4 else 4
-    if any(step.op.startswith("row_") for step in formula.steps):
+    if formula.reduces:
         _reduce(code, formula, lanes)
         return
     columns, threads = fixed(formula.width) // lanes, min(code.gpu.threads, 128)
@@ -27,7 +27,7 @@ def emit(code: Code, formula: Formula) -> None:
         write(code, formula, {}, row, column, lanes)
 
 
-def _reduce(code: Code, formula: Formula, lanes: int) -> None:
+def _reduce(code: SourceWriter, formula: Formula, lanes: int) -> None:
     """A team of work-items shares each row, and passes over it once for each reduction."""
     rows, columns = fixed(formula.rows), fixed(formula.width) // lanes
     wanted = max(code.gpu.parallelism / rows, _NEIGHBOURS, columns / _LONGEST_LOOP)
@@ -40,7 +40,7 @@ def _reduce(code: Code, formula: Formula, lanes: int) -> None:
 
     known: dict[int, list[str]] = {}
     for index, step in enumerate(formula.steps):
-        if step.op.startswith("row_"):
+        if step.reduces:
             start, fold = FOLDS[step.op.removeprefix("row_")]
             total = code.let("float", start)
             with code.loop(columns, member, team) as column:

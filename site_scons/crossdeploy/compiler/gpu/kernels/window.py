@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, prod
+from typing import ClassVar
 
-from crossdeploy.compiler.cpu.kernels.formula import Formula
-from crossdeploy.compiler.gpu.kernels.code import Code, number
+from crossdeploy.compiler.gpu.kernels.code import SourceWriter, number
 from crossdeploy.compiler.gpu.kernels.formula import FOLDS, write
 from crossdeploy.compiler.gpu.kernels.index import all_of, below, fixed_shape
+from crossdeploy.compiler.gpu.kernels.work import GpuWork
 from crossdeploy.compiler.gpu.limits import Gpu
+from crossdeploy.compiler.ir.formula import Formula
 from crossdeploy.compiler.ir.sliding import Sliding
 from crossdeploy.compiler.ir.views import View
 from crossdeploy.core.sizes import Size, fixed, minimum
@@ -17,7 +19,7 @@ _LONGEST_LOOP = 1024
 
 
 @dataclass(frozen=True)
-class Tiling:
+class GpuWindowTiling:
     pixels: int  # side by side in one work-item, sharing their loads
     slices: int  # work-items that share the window's rows
     threads: int
@@ -30,9 +32,10 @@ def inside(sliding: Sliding, axis: int, coordinate: Size, size: int) -> str:
 
 
 @dataclass(frozen=True)
-class Window:
+class GpuWindow(GpuWork):
     """Buffer 0 is the image, [batch, channel, y, x]. To weigh, buffer 1 is the weights, [tap, channel]."""
 
+    name: ClassVar[str] = "window"
     kind: str  # weigh, sum or max
     image: View
     sliding: Sliding
@@ -58,7 +61,7 @@ class Window:
         (batch, channels, *_), (height, width) = fixed_shape(self.image), self._positions
         return batch, height, ceil(width / pixels), channels // self._lanes
 
-    def tilings(self, gpu: Gpu) -> Iterator[Tiling]:
+    def tilings(self, gpu: Gpu) -> Iterator[GpuWindowTiling]:
         """Tilings worth trying, the one expected to be fastest first."""
         rows, taps = self._taps
         shapes = [(pixels, 1) for pixels in (1, 2, 4) if pixels <= min(self._positions[1], 32 / taps)]
@@ -73,7 +76,7 @@ class Window:
 
         for pixels, slices in sorted(shapes, key=cost)[:3]:
             sizes = (min(max(size, slices * 8), gpu.threads) for size in (128, 64))
-            yield from (Tiling(pixels, slices, size) for size in dict.fromkeys(sizes))
+            yield from (GpuWindowTiling(pixels, slices, size) for size in dict.fromkeys(sizes))
 
     def _readers(self, pixels: int) -> dict[int, list[tuple[int, int]]]:
         """For each column that a work-item loads, the pixels and taps that use it."""
@@ -84,7 +87,7 @@ class Window:
                 readers.setdefault(column, []).append((pixel, tap))
         return readers
 
-    def emit(self, code: Code, tiling: Tiling, formula: Formula) -> None:
+    def emit(self, code: SourceWriter, tiling: GpuWindowTiling, formula: Formula) -> None:
         sliding, lanes, items = self.sliding, self._lanes, self._items(tiling.pixels)
         share = tiling.threads // tiling.slices
         groups = ceil(prod(items) / share)
@@ -114,13 +117,13 @@ class Window:
                     code, formula, {0: values}, code.index((batch * height + y) * width + x), channel, lanes
                 )
 
-    def _weights(self, code: Code, tap_row: Size, channel: Size) -> list[list[str]]:
+    def _weights(self, code: SourceWriter, tap_row: Size, channel: Size) -> list[list[str]]:
         view, taps = View.dense((prod(self._taps), fixed_shape(self.image)[1])), self._taps[1]
         if self.kind != "weigh":
             return []
         return [code.read(1, view, [tap_row * taps + tap, channel], self._lanes) for tap in range(taps)]
 
-    def _load(self, code: Code, place: list[Size], column: int, padding: str) -> list[str]:
+    def _load(self, code: SourceWriter, place: list[Size], column: int, padding: str) -> list[str]:
         batch, row, first, channel = place
         width, x = fixed_shape(self.image)[3], code.index(first + column)
         if test := all_of(below(-1, x), below(x, width)):

@@ -7,44 +7,31 @@ with a message. A GPU's cannot, so it puts a harmless value in the bad one's pla
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tvm
 from tvm import relax, te, tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-_INDEX, _PLAIN_INDEX, _DIVISOR = (f"crossdeploy.guard.{name}" for name in ("index", "plain_index", "divisor"))
+from crossdeploy.compiler.frontend.guard_calls import DIVISOR, INDEX, guard_name
+
 _LONGEST_NUMBER = 20  # characters
-
-
-def index_guard(indices: Any, sizes: Sequence[Any], wraps: bool) -> relax.Expr:
-    """With `wraps`, a negative index counts from the end."""
-    result = relax.TensorType(indices.ty.shape, "int64")
-    name = _INDEX if wraps else _PLAIN_INDEX
-    return relax.op.call_pure_packed(name, indices, relax.ShapeExpr(sizes), ty_args=result)
-
-
-def divisor_guard(divisor: Any) -> relax.Expr:
-    return relax.op.call_pure_packed(_DIVISOR, divisor, ty_args=divisor.ty)
 
 
 def lower(builder: relax.BlockBuilder, value: relax.Expr, layer: str, reports: bool) -> relax.Expr:
     """Return the call of a kernel if `value` is a guard, and otherwise `value`."""
-    packed = isinstance(value, relax.Call) and value.op.same_as(tvm.ir.Op.get("relax.call_pure_packed"))
-    name = value.args[0].global_symbol if packed and isinstance(value.args[0], relax.ExternFunc) else ""
-    if name not in (_INDEX, _PLAIN_INDEX, _DIVISOR):
+    if not (name := guard_name(value)):
         return value
 
     def kernel(x: te.Tensor, sizes: Sequence[Any] = ()) -> te.Tensor:
         def judge(element: Any, column: Any) -> tuple[Any, Any, list[Any]]:
             """Return whether an element is bad, what is safe to pass on, and the parts of the message."""
-            if name == _DIVISOR:
+            if name == DIVISOR:
                 zero = tirx.EQ(element, tirx.const(0, x.dtype))
                 safe = tirx.Select(zero, tirx.const(1, x.dtype), element)
                 return zero, safe, [f"node '{layer}': an integer is divided by 0"]
             element, size = element.astype("int64"), sizes[-1]
             for position, other in enumerate(sizes[:-1]):
                 size = tirx.Select(tirx.EQ(column, tirx.const(position, "int64")), other, size)
-            index = tirx.Select(element < 0, element + size, element) if name == _INDEX else element
+            index = tirx.Select(element < 0, element + size, element) if name == INDEX else element
             parts = [f"node '{layer}': the index ", element, " is out of range for a size of ", size]
             return tirx.any(index < 0, index >= size), tirx.max(tirx.min(index, size - 1), 0), parts
 

@@ -1,0 +1,77 @@
+"""A whole kernel as a value, so that layers which are alike share one function."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from tvm import tirx
+
+from crossdeploy.compiler.ir.formula import Access, Formula
+from crossdeploy.compiler.ir.views import Shape
+from crossdeploy.core.sizes import Expression, Size, Symbol, symbols_of
+
+
+@dataclass(frozen=True)
+class Parameter:
+    shape: Shape
+    dtype: str
+
+    def declare(self) -> tirx.Buffer:
+        """A size that is not a number is whatever the caller's tensor has."""
+        sizes = [
+            tirx.IntImm("int64", n) if isinstance(n, int) else tirx.Var("n", "int64") for n in self.shape
+        ]
+        return tirx.decl_buffer(sizes, self.dtype, "b", layout=None)
+
+    @property
+    def element_type(self) -> str:
+        return "uint8" if self.dtype == "bool" else self.dtype
+
+
+@dataclass(frozen=True)
+class Work:
+    """The heavy part of a kernel. Its operands are the first buffers, and the formula finishes its result."""
+
+    name: ClassVar[str]
+
+    @property
+    def depth(self) -> Size:
+        """The multiply-adds that the model asks for in each element of the result."""
+        return 0
+
+    @property
+    def key(self) -> str:
+        """What tuning records are filed under. Users store it, so a field's name or order must not change."""
+        fields = ", ".join(f"{f.name}={getattr(self, f.name)!r}" for f in dataclasses.fields(self))
+        return f"{self.name}-{hashlib.sha256(f'{self.name.title()}({fields})'.encode()).hexdigest()[:12]}"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    parameters: tuple[Parameter, ...]  # the last is the output
+    formula: Formula
+    work: Work | None = None
+    tiling: Any = None
+    padding: tuple[Access, ...] = ()  # parts of the output that are set to `fill` first
+    fill: float = 0
+
+    @property
+    def kind(self) -> str:
+        return self.work.name if self.work else "rows"
+
+    @property
+    def symbols(self) -> list[Symbol]:
+        """The sizes that it must be told at run time."""
+        return sorted(set(_symbols_in(self)), key=lambda symbol: symbol.name)
+
+
+def _symbols_in(value: object) -> Iterator[Symbol]:
+    if isinstance(value, Expression):
+        yield from symbols_of(value)
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _symbols_in(item)
+    elif dataclasses.is_dataclass(value):
+        yield from _symbols_in(tuple(vars(value).values()))

@@ -1,0 +1,95 @@
+"""The stages that every target's pipeline has."""
+
+from collections.abc import Callable
+
+import tvm
+from tvm import relax, tirx
+
+from crossdeploy.compiler.codegen import guards
+from crossdeploy.compiler.codegen.library import FINISHED, KernelLibrary
+from crossdeploy.compiler.codegen.lowering import Lowering
+from crossdeploy.compiler.frontend.layers import layers_of
+from crossdeploy.compiler.frontend.outputs import changed_outputs
+from crossdeploy.compiler.frontend.reader import RelaxReader
+from crossdeploy.compiler.ir.nodes import Node
+from crossdeploy.compiler.passes import fusion
+from crossdeploy.compiler.passes.attention import join_attention
+from crossdeploy.model.graph.values import Unsupported
+
+
+def use_kernels(
+    module: tvm.IRModule,
+    library: KernelLibrary,
+    lowering: Callable[[list[Node]], Lowering],
+    instrument: Callable[[relax.SeqExpr], relax.SeqExpr] | None,
+) -> tvm.IRModule:
+    """Put calls of our kernels in the place of every operator that they cover."""
+    module = relax.transform.ToNonDataflow()(module).clone()
+    guard_kernels = relax.BlockBuilder()
+
+    def rewrite(sequence: relax.SeqExpr) -> relax.SeqExpr:
+        bindings = [binding for block in sequence.blocks for binding in block.bindings]
+        layers, reader = layers_of(module, bindings), RelaxReader(library.traits, library.sizes)
+        for binding in bindings:
+            value, layer = binding.value, layers[binding.var]
+            if isinstance(value, relax.If):
+                branches = rewrite(value.true_branch), rewrite(value.false_branch)
+                binding = relax.VarBinding(binding.var, relax.If(value.cond, *branches))
+            elif isinstance(binding, relax.VarBinding):
+                value = guards.lower(guard_kernels, value, layer, library.reports_errors)
+                binding = relax.VarBinding(binding.var, value)
+            reader.read(binding, layer)
+        reader.define(sequence.body)
+        nodes = fusion.live(reader.nodes)
+        nodes = join_attention(nodes) if library.traits.joins_attention else nodes
+        return relax.SeqExpr([relax.BindingBlock(lowering(nodes).bindings())], sequence.body)
+
+    main = module["main"]
+    body, result_type = rewrite(main.body), main.ret_ty
+    if instrument:
+        body, result_type = instrument(body), relax.AnyType()
+    module.update(guard_kernels.get())
+    for var, function in library.functions.items():
+        module[var] = function
+    module["main"] = relax.Function(
+        main.params, body, result_type, main.is_pure and not instrument, main.attrs
+    )
+    return relax.transform.DeadCodeElimination()(relax.transform.Normalize()(module))
+
+
+def schedule_the_rest(
+    module: tvm.IRModule, schedule: Callable[[tirx.PrimFunc], tirx.PrimFunc]
+) -> tvm.IRModule:
+    passes = [
+        relax.backend.DispatchSampling(),
+        relax.backend.DispatchSortScan(),
+        relax.transform.LegalizeOps(
+            skip_ops=["relax.reshape"]
+        ),  # which the virtual machine does with no copy
+    ]
+    promised = module["main"].ret_ty
+    module = tvm.transform.Sequential(passes)(module)
+    if change := changed_outputs(module, promised):
+        raise Unsupported(change)
+    for var, function in module.functions_items():
+        if isinstance(function, tirx.PrimFunc) and FINISHED not in function.attrs:
+            module[var] = schedule(function)
+    return module
+
+
+def loop_pipeline() -> tuple[tvm.transform.Pass, Callable, Callable]:
+    """TVM's fifty passes for its own loops. Ours need only a calling convention, which is far quicker."""
+    stock, *finishers = tirx.get_tir_pipeline("default")
+    # The VM checks the model's inputs, and we made every other tensor, so our kernels check nothing.
+    ours = tvm.transform.Sequential([tirx.transform.MakePackedAPI(), tirx.transform.SkipAssert()])
+
+    @tvm.transform.module_pass(opt_level=0)
+    def lower(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
+        lowered = tvm.IRModule(attrs=module.attrs)
+        for finished, passes in ((True, ours), (False, stock)):
+            functions = {var: f for var, f in module.functions_items() if (FINISHED in f.attrs) == finished}
+            if functions:
+                lowered.update(passes(tvm.IRModule(functions, attrs=module.attrs)))
+        return lowered
+
+    return lower, *finishers

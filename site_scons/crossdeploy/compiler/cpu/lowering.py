@@ -1,0 +1,150 @@
+"""How a CPU computes each kind of anchor."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from tvm import relax, tirx
+
+from crossdeploy.compiler.codegen.kernel import Kernel, Work
+from crossdeploy.compiler.codegen.library import Chooser, KernelLibrary
+from crossdeploy.compiler.codegen.lowering import Lowering, Stored, matrices, weights_of
+from crossdeploy.compiler.cpu.kernels import rows, tile
+from crossdeploy.compiler.cpu.kernels.attention import SCORES, CpuAttention
+from crossdeploy.compiler.cpu.kernels.code import TirWriter
+from crossdeploy.compiler.cpu.kernels.product import CpuProduct
+from crossdeploy.compiler.cpu.kernels.window import CpuWindow
+from crossdeploy.compiler.cpu.kernels.winograd import CpuSpectrum, CpuWinograd
+from crossdeploy.compiler.cpu.kernels.work import CpuWork
+from crossdeploy.compiler.cpu.machine import Machine
+from crossdeploy.compiler.ir.formula import Access
+from crossdeploy.compiler.ir.nodes import (
+    Anchor,
+    Attention,
+    MatrixProduct,
+    Node,
+    Spectrum,
+    Weight,
+    Window,
+    Winograd,
+)
+from crossdeploy.compiler.ir.tir_sizes import SizeVariables
+from crossdeploy.compiler.ir.views import Shape, View, extent, stride_of
+from crossdeploy.compiler.passes.formulas import instructions_of
+from crossdeploy.core.sizes import divides, fixed, least, product
+
+
+class CpuLibrary(KernelLibrary):
+    reports_errors = True
+
+    def __init__(self, machine: Machine, sizes: SizeVariables, choose: Chooser | None) -> None:
+        super().__init__(machine.traits, sizes, choose)
+        self.machine = machine
+
+    def tilings(self, work: Work) -> Iterator[Any]:
+        assert isinstance(work, CpuWork)
+        return work.tilings(self.machine)
+
+    def function(self, name: str, kernel: Kernel) -> tirx.PrimFunc:
+        for parameter in kernel.parameters:
+            size = least(product(parameter.shape)) * np.dtype(parameter.dtype).itemsize
+            if size >= 2 ** (self.machine.address_bits - 1):
+                raise ValueError(f"a tensor of {size:,} bytes is more than this CPU can address")
+        code, formula = TirWriter(self.machine, kernel.parameters, kernel.symbols), kernel.formula
+        for region in kernel.padding:
+            rows.fill(code, region, kernel.fill)
+        # The code below divides by sizes, which is safe only if there is something to compute.
+        with code.when(code.below(0, formula.rows * extent(formula.output.columns))):
+            if isinstance(kernel.work, CpuWork):
+                kernel.work.emit(code, kernel.tiling, formula)
+            else:
+                rows.emit(code, formula)
+        return code.function()
+
+
+class CpuLowering(Lowering):
+    def __init__(self, nodes: list[Node], library: CpuLibrary) -> None:
+        super().__init__(nodes, library)
+        self._machine = library.machine
+
+    def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[Work, Any]:
+        match anchor:
+            case MatrixProduct():
+                return self._product(anchor, values)
+            case Attention():
+                return self._attention(anchor, values)
+            case Window():
+                return self._window(anchor, values)
+            case Spectrum():
+                return self._spectrum(anchor, values)
+            case Winograd():
+                return self._winograd(anchor, values)
+        raise AssertionError(f"a CPU has no kernel for {type(anchor).__name__}")
+
+    def _right_side(self, node: Node) -> Stored:
+        last = len(node.shape) - 1
+        right = self.contiguous(self.stored(node), last)
+        return self.copied(right, last) if stride_of(right.view.axes[-2]) is None else right
+
+    def _product(self, node: MatrixProduct, values: list[relax.Expr]) -> tuple[Work, Any]:
+        left, weights, batch = self.stored(node.inputs[0]), node.inputs[1], node.shape[:-2]
+        group = tile.group_of(self._machine, left.dtype)
+        if group > 1:
+            run, stride = (left.view.axes[-1] or ((1, 1),))[-1]
+            ours = left.value in self._library.calls and not self._library.calls[left.value].reason
+            if stride != 1 or not (divides(group, run) or ours):
+                left = self.copied(left, len(node.shape) - 1)
+        rows_of = matrices(left.view, batch)
+        if not isinstance(weights, Weight):
+            right = self._right_side(weights)
+            values += [left.value, right.value]
+            work = CpuProduct(
+                rows_of, matrices(right.view, batch), node.width, left.dtype, right.dtype, False
+            )
+            return work, self._library.tiling(work)
+        counted = matrices(View.dense((*weights.shape[:-2], 1, 1)), batch)
+        work = CpuProduct(rows_of, counted, node.width, left.dtype, weights.dtype, True)
+        tiling = self._library.tiling(work)
+        packed = work.pack(self._machine, tiling, weights.array.reshape(-1, *weights.array.shape[-2:]))
+        values += [left.value, weights_of(packed)]
+        return work, tiling
+
+    def _attention(self, node: Attention, values: list[relax.Expr]) -> tuple[Work, Any]:
+        queries, (keys, operand) = self.stored(node.inputs[0]), map(self._right_side, node.inputs[1:3])
+        if stride_of(queries.view.axes[-2]) is None:
+            queries = self.copied(queries, len(queries.view.axes) - 1)
+        values += [queries.value, keys.value, operand.value]
+
+        def load(source: Node, shape: Shape, lane: int) -> Access:
+            return SCORES if source is node.scores else self.operand(values, source, shape, lane)
+
+        batch = node.scores.shape[:-2]
+        work = CpuAttention(
+            matrices(queries.view, batch),
+            matrices(keys.view, batch),
+            matrices(operand.view, node.shape[:-2]),
+            queries.dtype,
+            instructions_of(node.weighting, load),
+        )
+        return work, self._library.tiling(work)
+
+    def _window(self, node: Window, values: list[relax.Expr]) -> tuple[Work, Any]:
+        image, *weights = self.window_operands(node)
+        values += [operand.value for operand in (image, *weights)]
+        sum_type = "int32" if weights and weights[0].dtype == "int8" else node.dtype
+        work = CpuWindow(node.kind, image.view, node.sliding, sum_type, node.zero)
+        return work, self._library.tiling(work)
+
+    def _spectrum(self, node: Spectrum, values: list[relax.Expr]) -> tuple[Work, Any]:
+        image = self.contiguous(self.stored(node.inputs[0], 1), 1)
+        values.append(image.value)
+        return CpuSpectrum(image.view, node.sliding.before, node.sliding.positions, node.dtype), None
+
+    def _winograd(self, node: Winograd, values: list[relax.Expr]) -> tuple[Work, Any]:
+        spectrum, weights = node.inputs
+        assert isinstance(weights, Weight)
+        _, tiles, channels = spectrum.shape
+        work = CpuWinograd(tiles, fixed(channels), fixed(node.width), node.shape[2:], spectrum.dtype)
+        tiling = self._library.tiling(work)
+        values += [self.stored(spectrum).value, weights_of(work.pack(self._machine, tiling, weights.array))]
+        return work, tiling

@@ -1,0 +1,27 @@
+"""Calls that stand for guards against data that ONNX calls an error. Each target makes kernels of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tvm
+from tvm import relax
+
+INDEX, PLAIN_INDEX, DIVISOR = (f"crossdeploy.guard.{name}" for name in ("index", "plain_index", "divisor"))
+
+
+def index_guard(indices: Any, sizes: Sequence[Any], wraps: bool) -> relax.Expr:
+    """With `wraps`, a negative index counts from the end."""
+    result = relax.TensorType(indices.ty.shape, "int64")
+    name = INDEX if wraps else PLAIN_INDEX
+    return relax.op.call_pure_packed(name, indices, relax.ShapeExpr(sizes), ty_args=result)
+
+
+def divisor_guard(divisor: Any) -> relax.Expr:
+    return relax.op.call_pure_packed(DIVISOR, divisor, ty_args=divisor.ty)
+
+
+def guard_name(value: relax.Expr) -> str:
+    """Return nothing unless the expression calls a guard."""
+    packed = isinstance(value, relax.Call) and value.op.same_as(tvm.ir.Op.get("relax.call_pure_packed"))
+    name = value.args[0].global_symbol if packed and isinstance(value.args[0], relax.ExternFunc) else ""
+    return name if name.startswith("crossdeploy.guard.") else ""

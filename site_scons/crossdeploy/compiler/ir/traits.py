@@ -1,0 +1,19 @@
+"""What the passes need to know about a target: how it wants tensors kept, and what its kernels can do."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    codes: str  # the integer type that quantised tensors are kept in
+    half_arithmetic: bool
+    half_conversion: bool  # whether loading a half as a float is cheap
+    winograd: bool = False
+    joins_attention: bool = False
+    open_sizes: bool = False  # whether kernels take sizes that are known only at run time
+    convolves_in_place: bool = False  # whether a convolution reads its image with no padded copy
+    most_loads: int = 0  # of one kernel, if there is a limit
+
+    def float_type(self, declared: str) -> str:
+        """The type to keep a float tensor in: half is worth it only where the target computes in it."""
+        return "float16" if declared == "float16" and self.half_arithmetic else "float32"

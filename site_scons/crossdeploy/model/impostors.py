@@ -30,6 +30,12 @@ _KINDS = (
     ),
     (rb"\x89HDF", _HDF5, "end its name in .h5 if it is a Keras model"),
     (rb"....TFL3", _TFLITE, "end its name in .tflite"),
+    (rb"....ORTM", "a model in ONNX Runtime's own .ort format", "name the .onnx file that it was made from"),
+    (rb"....ET\d\d", "an ExecuTorch program", "name the .pt2 file that it was made from"),
+    (rb"[fp]trt", "a TensorRT engine", "name the .onnx file that it was made from"),
+    (rb"RKNN", "a model compiled for a Rockchip NPU", "name the .onnx file that it was made from"),
+    (rb"GGUF", "a GGUF file, with weights and no graph", "name an ONNX export of that model"),
+    (rb"\x93NUMPY", "a NumPy array", "name the model's file"),
     (
         rb".....\0\0\0\{",
         "a safetensors file, with weights and no graph",

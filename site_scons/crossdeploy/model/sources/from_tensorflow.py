@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
+from crossdeploy.model.sources import tflite
 
 _OPSET = 17
 Function = Callable[..., dict[str, Any]]  # from inputs in order to outputs by name
@@ -51,7 +53,13 @@ def export(out: Path, file: Path, recipe: None) -> None:
     import tf2onnx
 
     if _is_lite(file):
-        model, _ = tf2onnx.convert.from_tflite(str(file), opset=_OPSET)
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                model, _ = tf2onnx.convert.from_tflite(
+                    str(tflite.plain_copy(file, Path(scratch))), opset=_OPSET
+                )
+            except Exception:
+                raise tflite.refusal(file) from None
     else:
         function, specs = (_saved_model if file.is_dir() else _keras)(file)
         model, _ = tf2onnx.convert.from_function(tf.function(function), specs, opset=_OPSET)

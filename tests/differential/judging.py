@@ -42,8 +42,10 @@ def onnx_runtime(case):
 
 
 def standard(case):
-    if any(node.op_type == "Optional" for node in case.model.graph.node):
-        return None  # the reference code wraps its value in a list, and never unwraps it
+    # The reference code never unwraps an optional, and has only the newest meaning of Hardmax.
+    mistaken = {"Optional", "Hardmax"} if case.model.opset_import[0].version < 13 else {"Optional"}
+    if any(node.op_type in mistaken for node in case.model.graph.node):
+        return None
     try:
         return [np.asarray(output) for output in ReferenceEvaluator(case.model).run(None, case.inputs)]
     except Exception:

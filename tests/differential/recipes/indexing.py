@@ -80,10 +80,11 @@ def slice_(d):
     axes = d.axes(len(shape)) if named else list(range(d.between(1, len(shape))))
     steps = [d.pick(1, 1, 2, 3, -1, -2) for _ in axes] if d.version >= 10 and d.chance(0.7) else None
     starts, ends = [], []
+    limits = np.iinfo(d.dtype(1) if d.version >= 10 else np.int64)
     for axis, step in zip(axes, steps or [1] * len(axes), strict=True):
         size = shape[axis]
-        low = d.pick(d.between(0, size // 2), d.between(-size, -size // 2), -size - 2, -(2**31))
-        high = d.pick(d.between(size // 2, size), -1, size + 2, 2**31 - 1)
+        low = d.pick(d.between(0, size // 2), d.between(-size, -size // 2), -size - 2, int(limits.min))
+        high = d.pick(d.between(size // 2, size), -1, size + 2, int(limits.max))
         start, end = (low, high) if (step > 0) != d.chance(0.08) else (high, low)
         starts.append(start)
         ends.append(end)

@@ -188,13 +188,13 @@ class _Importer:
 
     def _translate(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         ranges = [self.ranges.of(*operand) for operand in zip(node.input, inputs, strict=True)]
-        if node.op_type in guarded.OPERATORS:
-            return guarded.convert(self.builder, node.op_type, inputs, _attributes(node), ranges)
         inputs = guarded.guard_operands(self.builder, node.op_type, inputs, ranges)
         if node.op_type in CONVERTERS:
             result = CONVERTERS[node.op_type](self.builder, inputs, self._defaults(node) | _attributes(node))
             if result is not NotImplemented:
                 return result
+        if node.op_type in guarded.OPERATORS:
+            return guarded.convert(self.builder, node.op_type, inputs, _attributes(node), ranges)
         attributes = self.parser._parse_attr([a for a in node.attribute if a.type != a.INTS or a.ints])
         attributes["tvm_custom"] = {"name": node.name, "num_outputs": len(node.output)}
         converter = self.stock[node.op_type].get_converter(self.opset)

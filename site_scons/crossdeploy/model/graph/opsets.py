@@ -72,7 +72,8 @@ def _with_nodes_aside(model: onnx.ModelProto, old: int) -> onnx.ModelProto:
             continue
         per_element = any(item.name == "spatial" and not item.i for item in node.attribute)
         typed = node.op_type in ("Clip", "Pad") and old < 11
-        if per_element or typed or not onnx.defs.has(node.op_type, old):
+        dropped_mode = any(item.s == b"tf_half_pixel_for_nn" for item in node.attribute)
+        if per_element or typed or dropped_mode or not onnx.defs.has(node.op_type, old):
             node.domain = _ASIDE
     model.opset_import.append(helper.make_opsetid(_ASIDE, 1))
     return model

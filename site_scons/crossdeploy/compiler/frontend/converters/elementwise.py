@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +14,10 @@ from crossdeploy.compiler.frontend.converters.operands import (
     Attributes,
     Converter,
     dtype_of,
+    is_constant,
     is_float,
     number,
+    suits_our_kernels,
 )
 from crossdeploy.model.graph.values import Unsupported
 
@@ -64,9 +65,64 @@ def _equal(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attribute
     return relax.op.equal(*inputs)
 
 
+def _remainder(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+    """TVM's remainder of floats goes through their quotient, which loses digits and infinities."""
+    if not is_float(inputs[0]):
+        return NotImplemented
+
+    def element(x: Any, divisor: Any) -> Any:
+        rest = tirx.Mod(x, divisor)
+        opposed = tirx.any(tirx.all(rest < 0, divisor > 0), tirx.all(rest > 0, divisor < 0))
+        return rest if attributes["fmod"] else tirx.Select(opposed, rest + divisor, rest)
+
+    def kernel(x: te.Tensor, divisor: te.Tensor) -> te.Tensor:
+        return te.compute(x.shape, lambda *index: element(x[index], divisor[index]))
+
+    shape = builder.normalize(relax.op.add(*inputs)).ty.shape
+    spread = [builder.emit(relax.op.broadcast_to(x, shape)) for x in inputs]
+    return builder.emit_te(kernel, *spread, primfunc_name_hint="remainder")
+
+
+def _bounded(builder: relax.BlockBuilder, x: Any, low: Any = None, high: Any = None) -> Any:
+    """Clip, keeping NaN. Our kernels do; TVM's maximum and minimum lose it from their first operand."""
+    result = x = builder.normalize(x)
+    if low is not None:
+        result = relax.op.maximum(result, low)
+    if high is not None:
+        result = relax.op.minimum(result, high)
+    if is_float(x) and not suits_our_kernels(builder.normalize(result)):
+        return relax.op.where(relax.op.isnan(x), x, result)
+    return result
+
+
+def _clip(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+    x, *bounds = inputs
+    if suits_our_kernels(x) and all(bound is None or is_constant(bound) for bound in bounds):
+        return NotImplemented
+    if is_float(x):  # a bound that is NaN is no bound
+        bounds = [
+            bound if bound is None else relax.op.where(relax.op.isnan(bound), number(none, x), bound)
+            for bound, none in zip(bounds, (-np.inf, np.inf), strict=False)
+        ]
+    return _bounded(builder, x, *bounds)
+
+
+def _relu(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+    (x,) = inputs
+    return relax.op.nn.relu(x) if suits_our_kernels(x) else _bounded(builder, x, number(0, x))
+
+
+def _hard_sigmoid(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+    (x,) = inputs
+    if suits_our_kernels(x):
+        return NotImplemented
+    line = x * number(attributes["alpha"], x) + number(attributes["beta"], x)
+    return _bounded(builder, line, number(0, x), number(1, x))
+
+
 def _selu(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
     (x,) = inputs
-    below = relax.op.exp(relax.op.minimum(x, number(0, x))) - number(1, x)
+    below = relax.op.exp(_bounded(builder, x, high=number(0, x))) - number(1, x)
     return (relax.op.nn.relu(x) + below * number(attributes["alpha"], x)) * number(attributes["gamma"], x)
 
 
@@ -96,22 +152,22 @@ def _prelu(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attribute
     return relax.op.where(relax.op.less(x, number(0, x)), x * slope, x)
 
 
-def _plain(
-    operation: Callable[..., Any], builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes
-) -> Any:
-    return operation(*inputs)
-
-
 CONVERTERS: dict[str, Converter] = {
     "BitCast": _bit_cast,
     "BitShift": _bit_shift,
     "Cast": _cast,
+    "Clip": _clip,
     "Equal": _equal,
+    "HardSigmoid": _hard_sigmoid,
+    "Max": lambda builder, inputs, attributes: _bounded(builder, inputs[0], low=inputs[1]),
+    "Min": lambda builder, inputs, attributes: _bounded(builder, inputs[0], high=inputs[1]),
+    "Relu": _relu,
     "Mish": _mish,
+    "Mod": _remainder,
     "PRelu": _prelu,
     "Selu": _selu,
     "Softplus": _softplus,
     "ThresholdedRelu": _thresholded_relu,
     # Given constants, TVM's converter returns a shape.
-    "Where": functools.partial(_plain, relax.op.where),
+    "Where": lambda builder, inputs, attributes: relax.op.where(*inputs),
 }

@@ -33,6 +33,15 @@ def is_static(x: Any) -> bool:
     return all(isinstance(size, int) for size in shape_of(x))
 
 
+def is_constant(x: Any) -> bool:
+    return isinstance(x, tvm.ir.GenericConst)
+
+
+def suits_our_kernels(x: Any) -> bool:
+    """Work on any other tensor is left to TVM's loops."""
+    return dtype_of(x) in ("float32", "float16") and is_static(x)
+
+
 def number(value: float, like: Any) -> Any:
     # Given a NumPy array, `relax.const` would narrow 64 bits to 32.
     return relax.const(tvm.runtime.tensor(np.array(value).astype(dtype_of(like))))
@@ -42,6 +51,6 @@ def known(inputs: list[Any], position: int, meaning: str) -> list[Any] | None:
     """Return the numbers of an operand that must be constant, or None if it is left out."""
     if position >= len(inputs) or inputs[position] is None:
         return None
-    if not isinstance(inputs[position], tvm.ir.GenericConst):
+    if not is_constant(inputs[position]):
         raise Unsupported(f"its {meaning} must be known when the model is built, and depends on the data")
     return inputs[position].value.numpy().ravel().tolist()

@@ -23,6 +23,7 @@ from crossdeploy.compiler.frontend.converters.operands import (
     known,
     number,
     shape_of,
+    suits_our_kernels,
 )
 
 # From an operand, its axes and whether they are kept, to the result.
@@ -65,7 +66,7 @@ def _worst(dtype: Any, largest: bool) -> Any:
 def _extreme(largest: bool, builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: bool) -> Any:
     if not axes:
         return x
-    if dtype_of(x) in ("float32", "float16") and is_static(x):  # our own kernels take these
+    if suits_our_kernels(x):
         return relax.op.max(x, axes, keep) if largest else -builder.emit(relax.op.max(-x, axes, keep))
 
     def better(best: Any, value: Any) -> Any:

@@ -76,7 +76,12 @@ def non_zero(builder: relax.BlockBuilder, inputs: list[Any], attributes: Mapping
         count[0] = _int64(0)
         # LLVM refuses TVM's comparison of truth values, and a GPU has no doubles.
         wide = "float64" if str(x.dtype) == "float64" else "float32"
-        with T.serial(0, size) as index, _when(x[index].astype(wide) != 0):
+
+        def is_set(index: Any) -> Any:
+            value = x[index].astype(wide)
+            return tirx.any(value != 0, tirx.isnan(value))  # TVM's != is false for NaN
+
+        with T.serial(0, size) as index, _when(is_set(index)):
             for axis in range(len(shape)):
                 table[axis * size + count[0]] = (index // math.prod(shape[axis + 1 :]) % shape[axis]).astype(
                     "int64"

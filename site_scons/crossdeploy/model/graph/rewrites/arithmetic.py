@@ -22,10 +22,15 @@ def _chained(operator: str, call: Call) -> Any:
 
 
 def _clip(call: Call) -> Any:
-    """Before opset 11, the bounds were attributes."""
-    if not call.attributes():
+    """Before opset 11 the bounds were attributes, which ONNX's converter makes float32 whatever the type."""
+    x, *bounds = call.operands
+    if call.attributes():
+        return x.apply("Clip", call.get("min"), call.get("max"))
+    if x.dtype is None or all(
+        bound.dtype == x.dtype for bound in bounds if bound and bound.constant is not None
+    ):
         return NotImplemented
-    return call.operands[0].apply("Clip", call.get("min"), call.get("max"))
+    return x.apply("Clip", *(bound and bound.cast(x.dtype) for bound in bounds))
 
 
 def _lp_normalization(call: Call) -> Any:

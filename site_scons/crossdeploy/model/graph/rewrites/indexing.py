@@ -26,6 +26,10 @@ def _pad(call: Call) -> Any:
     if pads is None:  # the form before opset 11
         amounts = call.graph.constant(np.array(call.get("pads"), np.int64))
         return x.apply("Pad", amounts, call.get("value", 0), mode=mode)
+    if fill and fill.constant is not None and x.dtype is not None and fill.dtype != x.dtype:
+        return x.apply(
+            "Pad", pads, fill.cast(x.dtype), axes, mode=mode
+        )  # as ONNX's converter leaves that form
     constant_fill = fill is None or (fill.constant is not None and not fill.rank)
     if mode == "constant" and not axes and constant_fill and (pads.array >= 0).all():
         return NotImplemented
@@ -60,7 +64,8 @@ def _space_to_depth(call: Call) -> Any:
         return NotImplemented
     (batch, channels, height, width), size = call.operands[0].shape, call.get("blocksize")
     blocks = call.operands[0].reshape(batch, channels, height // size, size, width // size, size)
-    return blocks.transpose(0, 1, 3, 5, 2, 4).reshape(batch, -1, height // size, width // size)
+    depth = -1 if batch * height * width else channels * size * size  # no size follows from no elements
+    return blocks.transpose(0, 1, 3, 5, 2, 4).reshape(batch, depth, height // size, width // size)
 
 
 def _trilu(call: Call) -> Any:

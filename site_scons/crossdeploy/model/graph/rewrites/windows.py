@@ -110,15 +110,22 @@ def _plain_pool(call: Call, window: _Window, x: Value, **attributes: Any) -> Val
     )
 
 
+def _is_plain_pool(call: Call) -> bool:
+    """Such a pool stays as it is, so its sizes may depend on the data."""
+    spelt_out = call.get("auto_pad") is None and not call.get("ceil_mode")
+    dense = set(call.get("dilations") or [1]) == {1} and call.operands[0].rank <= 5
+    return spelt_out and dense and not call.wants(1)
+
+
 def _max_pool(call: Call) -> Any:
+    if _is_plain_pool(call):
+        return NotImplemented
     (x,), window = call.operands, _pool_window(call)
     lowest = -np.inf if x.is_float else np.iinfo(x.dtype).min
     if call.wants(1):
         return _max_pool_with_indices(call, window, window.gathered(x, lowest))
     if (window.dilations != 1).any() or x.rank > 5:
         return window.gathered(x, lowest).reduce("ReduceMax", [-1])
-    if call.get("auto_pad") is None and not call.get("ceil_mode"):
-        return NotImplemented
     window.after = window.after + window.overhang
     return _plain_pool(call, window, x, pads=window.pads)
 
@@ -135,12 +142,12 @@ def _max_pool_with_indices(call: Call, window: _Window, taps: Value) -> Any:
 
 
 def _average_pool(call: Call) -> Any:
+    if _is_plain_pool(call):
+        return NotImplemented
     (x,), window = call.operands, _pool_window(call)
     dense = (window.dilations == 1).all() and x.rank <= 5
     with_pads = call.get("count_include_pad", 0)
     if dense and not window.overhang.any():
-        if call.get("auto_pad") is None and not call.get("ceil_mode"):
-            return NotImplemented
         return _plain_pool(call, window, x, pads=window.pads, count_include_pad=with_pads)
     counted = np.ones(())
     for axis in range(len(window.kernel)):

@@ -7,6 +7,8 @@ import pytest
 from crossdeploy.config.model import Limits
 from crossdeploy.model.agreement import compare_arrays
 from crossdeploy.model.arrays import load_arrays
+from crossdeploy.model.likeness import Tally
+from crossdeploy.model.noise import Noise
 from crossdeploy.model.precision.ranking import by_halving
 from crossdeploy.model.precision.scores import Scores
 from support import model_road as road
@@ -134,6 +136,25 @@ def test_a_detection_at_the_threshold_may_come_or_go(tmp_path):
     planned = road.check(write_model(tmp_path, "net", model, "inputs: {x: {sample: x.npy}}"))
     assert road.verdict_on(planned, [np.float32([0.9, 0.7])]).passed
     assert not road.verdict_on(planned, [np.float32([0.1, 0.3])]).passed
+
+
+@pytest.mark.parametrize("shape", [(), (0, 4), (1,), (9, 1, 12)])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int64", "uint8", "bool"])
+def test_every_kind_of_output_can_be_judged(shape, dtype):
+    expected = np.asarray(np.random.default_rng(0).uniform(0, 99, shape)).astype(dtype)
+    found = expected.copy()
+    found.reshape(-1)[:1] = 0
+    output = {"name": "y", "shape": [size or -1 for size in shape], "dtype": dtype}
+    assert compare_arrays("y", expected, found).passed == (not expected.size)
+    steady, moving = (Noise(output, expected, expected, found) for _ in range(2))
+    for _ in range(2):
+        steady.add(expected)
+        moving.add(found)
+    assert moving.covers_each_error() and "noise" in moving.summary()
+    assert (steady.covers_each_error() or steady.is_as_wide()) == (not expected.size)
+    tally = Tally(output)
+    tally.add(expected, expected)
+    assert tally.worst().score == pytest.approx(1)
 
 
 def test_stated_limits_apply_at_fp32_and_a_pass_that_needed_them_says_so(tmp_path):

@@ -33,8 +33,11 @@ def _ask(out: Path, answer: Callable[[], list[Path]], fix: str = "") -> list[Pat
     except UserError as error:
         cause = error.cause
         # Ctrl-C and a lack of memory say nothing about the model, and must not be remembered.
-        if interrupted() or process.ending(-signal.SIGKILL) in cause:
+        if interrupted():
             raise
+        if process.ending(-signal.SIGKILL) in cause:
+            fix = "if memory ran out, free some or use -j1; check=0 builds without the reference"
+            raise UserError(cause, fix) from None
         if process.ending(-signal.SIGFPE) in cause:
             cause, fix = "the original model divides by zero on the sample", _SAMPLE_FIX
         write_json(out / NO_REFERENCE, {"cause": cause, "fix": fix or error.fix})

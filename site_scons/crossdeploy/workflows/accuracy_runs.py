@@ -16,7 +16,7 @@ import numpy as np
 
 from crossdeploy.config.model import Function, Limits, Signature
 from crossdeploy.core import terminal
-from crossdeploy.core.errors import Unavailable
+from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.model.arrays import load_arrays, save_arrays
 from crossdeploy.model.likeness import Output
@@ -25,6 +25,7 @@ from crossdeploy.model.precision.samples import Samples
 from crossdeploy.model.precision.scores import Labels, Scores, empty_scores
 from crossdeploy.model.reference import Original
 from crossdeploy.workflows.board_code import BoardCode, Staged, reason, watched_after
+from crossdeploy.workflows.sample_check import write_no_reference
 
 Runner = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 _EMULATED_SAMPLES = 3
@@ -50,7 +51,14 @@ class Trial:
 
     def measure(self, run: Runner, outputs: Sequence[Output], out: Path, code: str) -> list[Path]:
         """Fill a step's folder, and return files to watch. The first few results are kept there too."""
-        original, labels = Original(self.original, self.side_files, self.signature), Labels(self.labels)
+        try:
+            original = Original(self.original, self.side_files, self.signature)
+        except UserError as error:
+            if self.precision != "fp32":
+                raise
+            write_no_reference(out, error)
+            return []
+        labels = Labels(self.labels)
         scores, samples = empty_scores(read_json(self.inputs), outputs), self.samples()
         with terminal.Progress(f"measure {self.name}", len(samples)) as progress:
             for index, sample in enumerate(samples):

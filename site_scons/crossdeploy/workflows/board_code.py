@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import signal
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from typing import TYPE_CHECKING
 
 from crossdeploy.config.architectures import native_flags, this_machine
 from crossdeploy.config.board import Board
-from crossdeploy.core.errors import Unavailable
+from crossdeploy.core import process
+from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.device.cpu_features import needed_features, reported_features
 from crossdeploy.device.local import Local
@@ -70,6 +72,10 @@ class BoardCode:
         except ProgramFailed as error:
             if refusal := _LOADER_REFUSES.search(error.cause):
                 raise Unavailable(f"on {self.where}, {refusal[0]}", _FIX) from None
+            # We track the instructions that matter to kernels, and LLVM may use a few others.
+            other_cpu = not self._device.emulated and self._staged.board.cpu.name != "native"
+            if other_cpu and process.ending(-signal.SIGILL) in error.cause:
+                raise Unavailable("this machine lacks one of its instructions", _FIX) from None
             # This machine's accelerator, if it has one, may be too small for the model or lack a feature.
             if self._staged.needs_driver and (self._device.emulated or "was killed" not in error.cause):
                 raise Unavailable(error.cause, _FIX) from None
@@ -97,7 +103,10 @@ def _emulator(staged: Staged) -> Qemu:
         raise NotOnAnyMachine("it needs Android's own libraries", _FIX)
     if facts["multiply_adds"] + _COST_OF_AN_ELEMENT * facts["elements"] > _MOST_EMULATED:
         raise NotOnAnyMachine("it would take too long to emulate", _FIX)
-    return Qemu(staged.board, staged.store)
+    try:
+        return Qemu(staged.board, staged.store)
+    except UserError as error:  # the bundle itself needs none of what is fetched for it
+        raise Unavailable(error.cause, error.fix) from None
 
 
 def watched_after(error: Unavailable, model_file: Path) -> list[Path]:

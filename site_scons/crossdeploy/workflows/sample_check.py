@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from crossdeploy.config.model import Function
-from crossdeploy.core.errors import Unavailable
+from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import write_json
 from crossdeploy.model.agreement import judge_outputs
 from crossdeploy.model.arrays import load_arrays, save_arrays
@@ -30,7 +30,7 @@ def check_bundle(
     """Run the board's own code if this machine can, and else `stand_in`: the graph, compiled for it."""
     rules, bundle = Criteria(**criteria), Staged(**staged)
     if problem := rules.no_reference():
-        _no_reference(out, problem)
+        write_no_reference(out, problem)
         return []
     inputs = sorted(rules.sample.glob("*.npy"), key=lambda file: int(file.stem))
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
@@ -51,7 +51,7 @@ def check_bundle(
 def check_simulated(out: Path, *, criteria: Mapping[str, Any], answers: Path, simulator: str) -> None:
     rules = Criteria(**criteria)
     if problem := rules.no_reference():
-        _no_reference(out, problem)
+        write_no_reference(out, problem)
     else:
         _judge(out, rules, answers, simulator)
 
@@ -82,7 +82,7 @@ def _judge(out: Path, criteria: Criteria, outputs: Path, code: str) -> None:
     write_json(out / "measured.json", measured)
 
 
-def _no_reference(out: Path, problem: Unavailable) -> None:
+def write_no_reference(out: Path, problem: UserError) -> None:
     _unchecked(out, " ".join(f"{problem.cause}; {problem.fix}".split()))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,7 @@ from crossdeploy.core.child import call_in_child
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
 
-# CPU features with which fp16 is computed, and not just stored.
-_HALF_ARITHMETIC = {"fullfp16"}
-_RANKING_SECONDS = 20
+_RANKING_SECONDS = 30
 
 
 def judge(
@@ -39,11 +38,7 @@ def judge(
             lines.append(f"unchecked: {subject}: {found['unchecked']}")
         else:
             lines.append(f"checked: {subject}: {found['summary']}; {found['how']}")
-    cpu = described.get("cpu")
-    if precision == "fp16" and described["backend"] == "cpu" and _HALF_ARITHMETIC.isdisjoint(cpu["features"]):
-        gain = "the weights take half the space, and it computes in fp32, at about the same speed"
-        terminal.announce("note", f"{cpu['name']} has no fp16 arithmetic that we use: {gain}")
-    write_json(out / "summary.json", lines)
+    write_json(out / "summary.json", list(dict.fromkeys(lines)))
 
 
 def advice(backend: object, precision: str) -> str:
@@ -71,9 +66,10 @@ def _gate_failure(
     lines, worst = [f"{subject} fails the accuracy gate: {missed}", details], []
     if ranking:
         terminal.announce("failed", f"{subject}: {missed}")
-        terminal.announce("rank", f"its layers, for about {_RANKING_SECONDS} s at most")
-        function = "crossdeploy.model.precision.ranking:worst_layers"
-        worst = call_in_child(function, seconds=_RANKING_SECONDS, **ranking)
+        terminal.announce("rank", f"its layers, for up to {2 * _RANKING_SECONDS} s")
+        function = "crossdeploy.model.precision.ranking:worst_layers_in_child"
+        with contextlib.suppress(UserError):  # the verdict stands without it
+            worst = call_in_child(function, seconds=_RANKING_SECONDS, **ranking)
     if worst:
         suspects = ", ".join(f"{_layers_text(layers)} ({loss:.2g})" for layers, loss in worst)
         lines.append(f"worst layers (1 - cosine): {suspects}")

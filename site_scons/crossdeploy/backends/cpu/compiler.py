@@ -23,6 +23,8 @@ from crossdeploy.core.locations import shown
 from crossdeploy.model.graph.values import Unsupported
 from crossdeploy.model.user_code import neighbours_read
 
+_HALF_ARITHMETIC = "fullfp16"  # the CPU feature with which fp16 is computed, and not just stored
+
 
 def build(
     name: str,
@@ -79,6 +81,9 @@ def compile_model(
         objects / "description.json",
         {**facts, "cpu": processor, "inputs": read_json(inputs), "outputs": outputs},
     )
+    if facts["precision"] == "fp16" and _HALF_ARITHMETIC not in processor["features"]:
+        gain = "the weights take half the space, and it computes in fp32, at about the same speed"
+        terminal.announce("note", f"{processor['name']} has no fp16 arithmetic that we use: {gain}")
     if dump_ir:
         terminal.announce("keep", f"the IR of each stage in {shown(out.parent / dump_ir / 'ir')}")
     return neighbours_read() + picks.report()

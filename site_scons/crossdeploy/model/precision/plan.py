@@ -55,7 +55,8 @@ def spread(items: Sequence[Item], limit: int) -> list[Item]:
 def plan_precision(job: Job, checked: Step) -> Reduced:
     if job.precision == "fp32":
         data = job.model.accuracy.data
-        held_out = sample_sets(job, calibrates=False)[1] if data and data.exists() else None
+        wanted = job.request.check and data and data.exists()
+        held_out = sample_sets(job, calibrates=False)[1] if wanted else None
         return Reduced(graph=job.prepared, held_out=held_out)
     model = job.model
     calibration, held_out = sample_sets(job, calibrates=job.precision != "fp16")

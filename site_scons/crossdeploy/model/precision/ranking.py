@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -22,6 +24,15 @@ Suspects = list[tuple[list[str], float]]  # a layer, or a run of layers, and the
 _SHOWN = 3
 # The samples are as many as leave time for about this many tries.
 _TRIES = 40
+
+
+def worst_layers_in_child(*, seconds: int, **arguments: Any) -> Suspects:
+    """One try on a very large model can outlast the limit, so at twice the limit this process is ended."""
+    signal.alarm(2 * seconds)
+    try:
+        return worst_layers(seconds=seconds, **arguments)
+    finally:
+        signal.alarm(0)
 
 
 def worst_layers(

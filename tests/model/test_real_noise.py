@@ -1,0 +1,46 @@
+"""MiniLM at fp16 and with dynamic int8 passes unedited, and fails with one layer damaged."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+
+from crossdeploy.config.source import Source
+from crossdeploy.model.arrays import load_arrays
+from support import model_road as road
+from support import outside
+from support.models import write_model
+
+pytestmark = pytest.mark.full
+SETTINGS = "dims: {batch_size: 1, sequence_length: 128}\ninputs: {input_ids: {range: [1000, 30521]}}"
+
+
+def minilm(file, sha256):
+    source = Source(huggingface="Xenova/all-MiniLM-L6-v2", file=f"onnx/{file}", sha256=sha256)
+    return onnx.load(outside.store().file(source, "MiniLM"))
+
+
+def quantised():
+    return minilm("model_quantized.onnx", "afdb6f1a0e45b715d0bb9b11772f032c399babd23bfc31fed1c170afc848bdb1")
+
+
+def half():
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = minilm("model.onnx", "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e")
+    return convert_float_to_float16(model, keep_io_types=True)
+
+
+@pytest.mark.parametrize("load", [quantised, half])
+def test_minilm(tmp_path, load):
+    model = load()
+    good = road.check(write_model(tmp_path / "good", "net", model, SETTINGS))
+    sample = load_arrays(good.sample.path)
+    verdict = road.verdict_on(good, road.compiled(good)[0](sample))
+    assert verdict.passed, verdict.summary
+
+    tensor = [tensor for tensor in model.graph.initializer if list(tensor.dims) == [384, 384]][10]
+    shuffled = np.random.default_rng(0).permutation(numpy_helper.to_array(tensor))
+    tensor.CopyFrom(numpy_helper.from_array(shuffled, tensor.name))
+    bad = road.check(write_model(tmp_path / "bad", "net", model, SETTINGS))
+    assert not road.verdict_on(good, road.compiled(bad)[0](sample)).passed

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from crossdeploy.core.elf import read_elf
 from crossdeploy.core.files import files_under
 from support.outside import debian_source
 from support.sbom import read_sbom
@@ -157,3 +158,46 @@ def test_a_real_project_builds_and_its_library_loads(board, tmp_path, name):
     stated = read_sbom(bundle)[name]
     assert stated["purl"] == f"pkg:generic/{name}@{version}?checksum=sha256:{sha256}" and stated["licenses"]
     assert version in board.run_moved(bundle, "app")
+
+
+USES_JPEG = """#include <stdio.h>
+#include <jpeglib.h>
+#include <string>
+int main() {
+  jpeg_error_mgr errors;
+  printf("%s", std::string(jpeg_std_error(&errors) ? __FILE__ : "").c_str());
+}
+"""
+JPEG_PROJECTS = {
+    "meson/meson.build": "project('m', 'cpp')\n"
+    "executable('m', 'main.cc', dependencies: dependency('libjpeg', static: true), install: true)",
+    "cmake/CMakeLists.txt": "cmake_minimum_required(VERSION 3.20)\nproject(c CXX)\n"
+    "find_package(JPEG REQUIRED)\n"
+    "add_executable(c main.cc)\ntarget_link_libraries(c JPEG::JPEG)\ninstall(TARGETS c)",
+    "autotools/configure": "#!/bin/sh\n"
+    """printf 'a:\\n\\t%s -o a main.cc %s\\n' "$CXX" "$(pkg-config --cflags --libs libjpeg)" >Makefile\n"""
+    "printf 'install:\\n\\tinstall -D a $(DESTDIR)/usr/local/bin/a\\n' >>Makefile",
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("parent", ["linux-arm64", "linux-arm64-gcc"])
+def test_packages_find_the_libraries_of_an_apt_sysroot_and_are_reproducible(board, parent):
+    packages = []
+    for name, text in JPEG_PROJECTS.items():
+        system = name.partition("/")[0]
+        board.project.write(f"vendor/{name}", text)
+        board.project.write(f"vendor/{system}/main.cc", USES_JPEG)
+        packages.append({"name": f"by-{system}", system: f"vendor/{system}"})
+    settings = (
+        f"sysroot: {{apt: {{suite: bookworm, packages: libjpeg-dev}}}}\npackages: {json.dumps(packages)}"
+    )
+    target = f"target={board.describe(settings, parent)}"
+    board.project.scons(target)
+    bundle = board.project.folder / "dist/board-runtime"
+    needs = [name for name in "mca" if "libjpeg.so.62" in read_elf(bundle / "bin" / name).needed]
+    assert needs == ["c", "a"]
+    (inside,) = read_sbom(bundle)["bin/m"]["components"]
+    assert inside["purl"].startswith("pkg:deb/debian/libjpeg62-turbo-dev@")
+    assert (bundle / "licenses/libjpeg62-turbo-dev/copyright").is_file()
+    assert "identical" in board.project.scons("reproduce", target).output

@@ -20,7 +20,7 @@ def test_files_have_full_relro_and_all_but_the_kernels_guard_their_buffers(bundl
     if name.startswith("models/"):
         assert not checks
     else:
-        assert "__stack_chk_fail" in checks and any(check.endswith("_chk") for check in checks)
+        assert any(check.endswith("_chk") for check in checks)
 
 
 def test_fortifying_yields_to_the_users_flags():

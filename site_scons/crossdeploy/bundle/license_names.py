@@ -49,7 +49,8 @@ def licenses_in(text: str) -> list[str]:
         return list(dict.fromkeys(map(spdx_name, filter(None, (each.partition("\n")[0] for each in stated)))))
     words = " ".join(re.findall(r"[a-z0-9]+", text.lower()))
     found = [name for name, pattern in _TEXTS.items() if re.search(pattern, words)][:1]
-    return list(dict.fromkeys([*common_licenses(text), *found]))
+    referred = (re.sub(r"(GPL-\d)$", r"\1.0", name) for name in common_licenses(text))
+    return list(dict.fromkeys([*referred, *found]))
 
 
 def common_licenses(text: str) -> list[str]:

@@ -43,6 +43,7 @@ class Runtime:
     probe: Step
     licenses: tuple[tuple[Built, str], ...]  # of what its programs hold, with their names in the bundle
     where: str  # its architecture and toolchain, for people
+    stack_guard: tuple[Built, ...] = ()  # objects that a link of hardened code needs
     environment: Built | None = None  # an object that sets the board's variables, for back ends to link
 
 
@@ -128,10 +129,14 @@ def plan_runtime(
         units.extend(made)
         return made
 
+    # On x86 the canary is in the thread's own storage, where Zig cannot hide it.
+    is_hidden = compiler.kind == "zig" and request.variant == "release" and board.arch.name != "x86_64"
+    guard = objects("board/stack_guard.c") if is_hidden else []
     exports = ("-Wl,-z,defs",) if request.variant != "asan" else ()
     serves = "tvm_rpc" not in omit
     words: list[Word] = [
         *objects(*([_RPC_UNIT] if serves else []), *_LIBRARY_UNITS),
+        *guard,
         *exports,
         "-Wl,-rpath,$ORIGIN",
     ]
@@ -139,7 +144,9 @@ def plan_runtime(
     linked = folder if serves else folder / "without-rpc"
     library = link_step(recipe, linked / "library", LIBRARY, where, words, True, (probe,))
     programs = tuple(
-        link_step(recipe, linked / name, name, where, [*objects(pattern), library, RUN_PATH], False, ())
+        link_step(
+            recipe, linked / name, name, where, [*objects(pattern), *guard, library, RUN_PATH], False, ()
+        )
         for name, pattern in _PROGRAM_UNITS.items()
         if name not in omit
     )
@@ -154,6 +161,7 @@ def plan_runtime(
         probe=probe,
         licenses=tuple(licenses),
         where=where,
+        stack_guard=tuple(guard),
         environment=_plan_environment(recipe, board, folder, where, first) if has_driver else None,
     )
 
@@ -242,7 +250,7 @@ def plan_accelerator(
     if runtime.environment:
         words.append(runtime.environment)
         own /= runtime.environment.step.folder.name
-    words += [*libraries, runtime.library, "-Wl,-rpath,$ORIGIN"]
+    words += [*runtime.stack_guard, *libraries, runtime.library, "-Wl,-rpath,$ORIGIN"]
     cxx = any(source.suffix != ".c" for source in sources)
     return link_step(recipe, own / "library", file, runtime.where, words, cxx, first)
 

@@ -141,8 +141,15 @@ REAL = {
 }
 
 
-@pytest.mark.parametrize("name", ["cjson", pytest.param("fribidi", marks=pytest.mark.full), "libconfig"])
-def test_a_real_project_builds_and_its_library_loads(board, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "reproduce"),
+    [
+        ("cjson", False),
+        ("libconfig", False),
+        *(pytest.param(name, True, marks=pytest.mark.full) for name in REAL),
+    ],
+)
+def test_a_real_project_builds_and_its_library_loads(board, tmp_path, name, reproduce):
     system, file, sha256, options, (module, program, version) = REAL[name]
     if system == "cmake":
         options = options | {"CMAKE_INSTALL_PREFIX": str(tmp_path / "machine")}
@@ -157,6 +164,8 @@ def test_a_real_project_builds_and_its_library_loads(board, tmp_path, name):
     assert not (tmp_path / "machine").exists()
     stated = read_sbom(bundle)[name]
     assert stated["purl"] == f"pkg:generic/{name}@{version}?checksum=sha256:{sha256}" and stated["licenses"]
+    if reproduce:
+        assert "identical" in board.project.scons("reproduce", "target=board.yaml").output
     assert version in board.run_moved(bundle, "app")
 
 

@@ -13,6 +13,7 @@ def read_sbom(bundle):
 
     schemas, sbom = Path(cyclonedx.schema.__file__).with_name("_res"), read_json(bundle / "sbom.cdx.json")
     named = [(file.name, Resource.from_contents(read_json(file))) for file in schemas.glob("[sj]*.json")]
+    named += [(f"http://cyclonedx.org/schema/{name}", resource) for name, resource in named]
     schema = read_json(schemas / "bom-1.6.SNAPSHOT.schema.json")
     jsonschema.Draft7Validator(schema, registry=Registry().with_resources(named)).validate(sbom)
     references = [part["bom-ref"] for part in (sbom["metadata"]["component"], *sbom["components"])]

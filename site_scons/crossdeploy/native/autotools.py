@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 import re
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from crossdeploy.core.errors import UserError
@@ -17,12 +21,28 @@ _VARIABLES = {"cc": "CC", "cxx": "CXX", "ar": "AR", "ranlib": "RANLIB"}
 _PROGRAMS = {"make": "make", "nm": "binutils", "ld": "binutils"}
 
 
+@contextlib.contextmanager
+def in_plain_folders(job: Job) -> Iterator[Job]:
+    """autotools cannot work where a path has a space or the like, so then they work in a temporary folder."""
+    if all(re.fullmatch(r"[\w/.+-]+", str(path), re.ASCII) for path in (job.work, *job.dependencies)):
+        yield job
+        return
+    with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+        work, links = Path(scratch, "work"), [Path(scratch, folder.name) for folder in job.dependencies]
+        for link, folder in zip(links, job.dependencies, strict=True):
+            link.symlink_to(folder)
+        work.mkdir()
+        try:
+            yield dataclasses.replace(job, work=work, dependencies=links)
+        except UserError as error:
+            raise UserError(error.cause, error.fix.replace(str(work), str(job.work))) from None
+        finally:
+            shutil.move(work, job.work)
+
+
 def build(job: Job) -> Declared:
     for program, package in _PROGRAMS.items():
         _need(job, program, package)
-    if re.search(r"\s", str(job.work)):
-        cause = f"the package {job.name} cannot be built in '{job.work}': autotools allow no space in a path"
-        raise UserError(cause, "set build_dir= to a folder without one")
     tree = _copy_source(job)
     if not (tree / "configure").exists():
         _need(job, "autoreconf", "autoconf, automake and libtool")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +25,8 @@ def gather(destdir: Path, prefixes: Sequence[str], out: Path) -> None:
         if place.partition("/")[0] in _FOLDERS.values():
             used.add(root)
         (out / place).parent.mkdir(parents=True, exist_ok=True)
-        (destdir / name).replace(out / place)
+        (out / place).unlink(missing_ok=True)
+        shutil.move(destdir / name, out / place)
     for name in files_under(out):
         _relocate(out, name, used)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shutil
 from collections.abc import Mapping
@@ -28,6 +29,12 @@ def build_package(out: Path, system: str, about: Mapping[str, str], epoch: int, 
     """`settings` are the job's. `about` is what the board file says, which wins over the package's word."""
     job = Job(out=out, **settings)
     remove(job.work)
+    with autotools.in_plain_folders(job) if system == "autotools" else contextlib.nullcontext(job) as placed:
+        _build(placed, system, about, epoch)
+
+
+def _build(job: Job, system: str, about: Mapping[str, str], epoch: int) -> None:
+    out = job.out
     (job.work / "crossdeploy").mkdir(parents=True)
     job.env.update(pkg_config.environment(job.work / "crossdeploy/pkgconfig", job.dependencies, job.sysroot))
     job.env.update(SOURCE_DATE_EPOCH=str(epoch))
@@ -60,8 +67,14 @@ def _static_links(job: Job) -> dict[str, list[str]]:
     links: dict[str, set[str]] = {}
     for folder, words in job.links():
         output = output_of(words)
-        archives = static_libraries(words, folder, output)
+        archives = [_past_links(job, file) for file in static_libraries(words, folder, output)]
         links.setdefault(output, set()).update(
             str(file) for file in archives if own not in file.resolve().parents
         )
     return {output: sorted(archives) for output, archives in links.items() if archives}
+
+
+def _past_links(job: Job, file: Path) -> Path:
+    """A dependency may have been given by a temporary link."""
+    link = next((each for each in job.dependencies if each.is_symlink() and each in file.parents), None)
+    return link.readlink() / file.relative_to(link) if link else file

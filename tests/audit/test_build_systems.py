@@ -24,6 +24,9 @@ file(WRITE ${CMAKE_BINARY_DIR}/low.pc "prefix=${CMAKE_INSTALL_PREFIX}
 Name: low\\nDescription: x\\nVersion: 2.1
 Libs: -L\\${prefix}/lib -llow\\nCflags: -I${ELSEWHERE}/include -DFROM_PC=2")
 install(FILES ${CMAKE_BINARY_DIR}/low.pc DESTINATION lib/pkgconfig)
+file(INSTALL low.h DESTINATION ${ELSEWHERE}/early)
+file(INSTALL low.h DESTINATION ${CMAKE_BINARY_DIR}/own)
+file(READ ${CMAKE_BINARY_DIR}/own/low.h arrived)
 install(CODE "file(TOUCH \\"\\${CMAKE_INSTALL_PREFIX}/lib/stamp\\")")
 """
 MIT = """Permission is hereby granted, free of charge, to anyone who has a copy.

@@ -107,8 +107,11 @@ def test_a_sysroot_has_the_dependencies_their_links_and_their_owners(archive, tm
 
 
 @pytest.mark.ci
-def test_the_alternative_with_the_highest_priority_wins(packages):
-    root = packages("libmath-plain", "libmath-fast").root().path
+def test_the_alternative_with_the_highest_priority_wins_and_a_key_may_come_from_windows(
+    archive, packages, tmp_path
+):
+    (tmp_path / "key.txt").write_text(archive.keyring.read_text(), encoding="utf-8-sig", newline="\r\n")
+    root = packages("libmath-plain", "libmath-fast", keyring=tmp_path / "key.txt").root().path
     assert (root / LIB / "libmath.so.3").read_text() == "fast"
 
 
@@ -212,6 +215,10 @@ def test_with_no_url_the_archive_and_its_key_are_this_machines(
     monkeypatch.setattr("tempfile.tempdir", None)
     assert (packages(url="", keyring=None).root().path / LIB / "libfoo.so").read_text() == "foo"
     assert not (tmp_path / "hook").exists()
+    deb = next(archive.root.glob("pool/libc6*"))
+    deb.write_bytes(deb.read_bytes()[:-1] + b"!")
+    with pytest.raises(UserError, match="checksum mismatch for libc6-dev"):
+        packages(url="", keyring=None, home="other").root()
 
 
 def test_no_script_or_stanza_breaks_its_reader():

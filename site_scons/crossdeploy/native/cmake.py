@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from crossdeploy.native.install_tree import gather
 from crossdeploy.native.package_job import PREFIX, Declared, Job, command_line
@@ -20,23 +21,34 @@ def build(job: Job) -> Declared:
         "CMAKE_BUILD_TYPE": _BUILD_TYPES[job.recipe.variant],
         "CMAKE_INSTALL_LIBDIR": "lib",
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        "CMAKE_EXPORT_NO_PACKAGE_REGISTRY": "ON",  # which is in the user's home
         "CMAKE_POLICY_VERSION_MINIMUM": "3.5",  # CMake 4 refuses older projects without it
         "BUILD_SHARED_LIBS": "ON",
     }
     definitions = [f"-D{key}={value}" for key, value in (defaults | dict(job.options)).items()]
+    # A project may install parts while it builds, as ExternalProject does. Only its own trees stay in reach.
+    job.env["DESTDIR"] = str(work / "crossdeploy/strays")
+    for folder in (work, job.source):
+        _let_through(work / "crossdeploy/strays", folder)
     job.run(cmake, "-S", job.source, "-B", work, "-G", "Ninja", "--no-warn-unused-cli", *definitions)
     job.build(cmake, "--build", work)
     text = (work / "CMakeCache.txt").read_text(encoding="utf-8", errors="replace")
     cache = dict(re.findall(r"^(\w+):\w+=(.*)$", text, re.MULTILINE))
     # --prefix moves relative destinations, and DESTDIR absolute ones. The link lets a project's own
     # install script, which may not know of DESTDIR, find its files under the prefix.
-    staged = job.destdir / job.out.relative_to("/")
-    staged.parent.mkdir(parents=True)
-    staged.symlink_to(job.out)
+    staged = _let_through(job.destdir, job.out)
     job.run(cmake, "--install", work, "--prefix", job.out, DESTDIR=str(job.destdir))
     staged.unlink()
     gather(job.destdir, [cache.get("CMAKE_INSTALL_PREFIX", PREFIX), str(job.out)], job.out)
     return Declared(version=cache.get("CMAKE_PROJECT_VERSION", ""))
+
+
+def _let_through(destdir: Path, folder: Path) -> Path:
+    """Make what is installed to a folder arrive there, in spite of DESTDIR. Return the link that does it."""
+    link = destdir / folder.relative_to("/")
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(folder)
+    return link
 
 
 def _quoted(text: object) -> str:

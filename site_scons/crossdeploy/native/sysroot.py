@@ -108,14 +108,14 @@ def board_sysroot(store: Store, board: Board) -> Sysroot | None:
 
 def with_sysroots_glibc(board: Board, sysroot: Sysroot | None) -> Board:
     """A board that is made of a distribution's packages has their glibc, whatever its family's oldest is."""
-    if not (sysroot and board.sysroot and board.sysroot.apt) or board.libc.bundled:
+    if not (sysroot and board.sysroot and board.sysroot.apt):
         return board
     features = Path(sysroot.root, "usr/include/features.h")
     minor = features.is_file() and re.search(rb"#\s*define\s+__GLIBC_MINOR__\s+(\d+)", features.read_bytes())
     if not minor or version_tuple(board.libc.version) >= (2, int(minor[1])):
         return board
     version, stated = f"2.{int(minor[1])}", board.document["libc"].place
-    if stated.file == board.document["sysroot"].place.file:
+    if stated.file == board.document["sysroot"].place.file and not board.libc.bundled:
         cause = f"the board has glibc {board.libc.version}, but its sysroot has {version}"
         raise UserError(
             cause, "take the sysroot from the suite that the board runs, or correct 'libc'", stated

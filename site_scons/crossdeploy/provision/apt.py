@@ -6,7 +6,6 @@ It works in a temporary folder, so it needs no root and leaves this machine's ow
 from __future__ import annotations
 
 import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -76,11 +75,7 @@ class _Session:
         for name in ("lists/partial", "archives/partial", "sources", "empty"):
             (folder / name).mkdir(parents=True)
         (folder / "status").touch()
-        key = ""
-        if keyring:
-            armoured = b"-----BEGIN PGP" in keyring.read_bytes()[:4096]
-            key = str(shutil.copyfile(keyring, folder / ("keyring.asc" if armoured else "keyring.gpg")))
-            Path(key).chmod(0o644)
+        key = str(_copy_keyring(keyring, folder)) if keyring else ""
         sources = folder / "sources/sysroot.sources"
         sources.touch(0o600)  # an address may hold a password
         sources.write_text("\n".join(_stanza(archive, key) for archive in archives), encoding="utf-8")
@@ -159,6 +154,16 @@ class _Session:
         said = process.tail("\n".join(lines))
         fix = "change 'packages', or add the suite or component that has what they need"
         return UserError(f"apt cannot install these packages of {self.where}\n{said}", fix, self.place)
+
+
+def _copy_keyring(keyring: Path, folder: Path) -> Path:
+    """apt knows a key's form by the name's ending, and takes no BOM or CRLF in an armoured one."""
+    content, copy = keyring.read_bytes(), folder / "keyring.gpg"
+    if (start := content.find(b"-----BEGIN PGP")) >= 0:
+        content, copy = content[start:].replace(b"\r\n", b"\n"), folder / "keyring.asc"
+    copy.write_bytes(content)
+    copy.chmod(0o644)
+    return copy
 
 
 def _bare_name(package: str) -> str:

@@ -24,7 +24,7 @@ CD_ERROR_MEMORY = 5
 
 
 def test_no_driver_is_linked_or_shipped(tiny, api):
-    assert {file.name for file in (tiny / "lib").iterdir()} == {
+    assert {file.name for file in tiny.glob("lib/*.so*")} == {
         "libtvm_runtime.so",
         f"libcrossdeploy_{api}.so",
     }

@@ -5,6 +5,7 @@ It compiles against glibc's headers, so it shows how we drive an NDK, and nothin
 
 import json
 import re
+import shutil
 import struct
 import sys
 from pathlib import Path
@@ -12,7 +13,9 @@ from pathlib import Path
 from crossdeploy.config.architectures import ARCHITECTURES
 from crossdeploy.core.elf import read_elf
 from crossdeploy.core.locations import home
+from crossdeploy.native.java import find_jdk
 from support.elves import ZIG, library, program, zig
+from support.outside import store
 
 LLVM = "toolchains/llvm/prebuilt/linux-x86_64"
 HEADERS = f"{LLVM}/sysroot/usr/include"
@@ -117,6 +120,13 @@ def make_ndk(root, *arch_names, revision="27.3.13750724"):
     (root / LLVM / "bin/clang").write_text(driver)
     (root / LLVM / "bin/clang").chmod(0o755)
     (root / LLVM / "bin/clang++").symlink_to("clang")
+    return root
+
+
+def add_jni_header(root):
+    """The JDK's stands in for the NDK's."""
+    for header in Path(find_jdk(store())).glob("include/**/jni*.h"):
+        shutil.copy(header, root / HEADERS)
     return root
 
 

@@ -2,6 +2,7 @@
 // again, which takes over twice as long.
 #include "api/library.cc"
 
+#include "api/bundle_version.cc"
 #include "api/c_api.cc"
 #include "api/cores.cc"
 #include "api/cpu_features.cc"

@@ -120,6 +120,9 @@ typedef struct cd_image_mapping {
 /* The CD_API_VERSION that the library was built with. */
 CD_API int cd_api_version(void);
 
+/* The version in the manifest of the bundle that this library is in, or "" if there is none. */
+CD_API const char* cd_bundle_version(void);
+
 /* The message of this thread's latest failure, or "". Valid until its next failure. */
 CD_API const char* cd_last_error(void);
 

@@ -1,5 +1,6 @@
 #include "options.h"
 
+#include <crossdeploy.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,7 @@ static const char kUsage[] =
     "  --threads N          default: the board file's count, or one for each big core\n"
     "  --json               print one JSON object\n"
     "  --check              compare the bundle's files with its SHA256SUMS, and run nothing\n"
+    "  --version            print the bundle's version, and run nothing\n"
     "  --devices            list the GPUs that this bundle can use, and run nothing\n";
 
 /* If **cursor is `flag`, as "--flag=value" or "--flag value", takes it and returns the value. */
@@ -50,6 +52,10 @@ Options parse_options(int argc, char** argv) {
     const char* value;
     if (strcmp(*word, "--help") == 0 || strcmp(*word, "-h") == 0) {
       fputs(kUsage, stdout);
+      free(options.inputs);
+      exit(0);
+    } else if (strcmp(*word, "--version") == 0) {
+      printf("model_run %s\n", *cd_bundle_version() ? cd_bundle_version() : "(no version)");
       free(options.inputs);
       exit(0);
     } else if (strcmp(*word, "--json") == 0) {

@@ -16,6 +16,7 @@ const char kUsage[] =
     "  --custom-addr A      the address that the tracker gives to clients\n"
     "  --session-timeout S  end any session after this many seconds\n"
     "  --work-dir DIR       where sessions get their scratch folders (default: $TMPDIR or /tmp)\n"
+    "  --version            print the bundle's version, and serve nothing\n"
     "  --silent             log only warnings and errors\n";
 
 namespace {

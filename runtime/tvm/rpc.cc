@@ -39,7 +39,6 @@ void RegisterModule();
 void RegisterSystemLib();
 void RegisterRandom();
 void RegisterFileUtils();
-void RegisterRuntimeModule();
 }
 
 TVM_FFI_STATIC_INIT_BLOCK() {
@@ -53,5 +52,4 @@ TVM_FFI_STATIC_INIT_BLOCK() {
   RegisterSystemLib();
   RegisterRandom();
   RegisterFileUtils();
-  RegisterRuntimeModule();
 }

@@ -6,6 +6,7 @@
 #endif
 #include <runtime/cpu_device_api.cc>
 #include <runtime/device_api.cc>
+#include <runtime/module.cc>
 #include <runtime/tensor.cc>
 #include <runtime/timer.cc>
 #include <runtime/workspace_pool.cc>
@@ -18,8 +19,6 @@
 #include "remote_only.h"
 #define CD_REGISTRATION RegisterFileUtils
 #include <runtime/file_utils.cc>
-#define CD_REGISTRATION RegisterRuntimeModule
-#include <runtime/module.cc>
 #ifdef __clang__
 #pragma clang attribute pop
 #endif

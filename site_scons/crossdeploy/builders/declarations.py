@@ -26,7 +26,7 @@ SETTINGS = (
     "LINKFLAGS",
     "PKG_CONFIG",
 )
-_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".inc")
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".inc")
 _TAKEN = ("model_run", "tvm_rpc", "libtvm_runtime.so")
 
 
@@ -55,7 +55,7 @@ def read_product(
         raise UserError(f"unknown argument '{name}'", f"use one of: {', '.join(SETTINGS)}", caller())
     given = {name: settings.get(name, env.get(name)) or [] for name in SETTINGS}
     nodes = [_file_node(env, item) for item in flatten(sources)]
-    units = [node for node in nodes if not node.name.endswith(_HEADER_SUFFIXES)]
+    units = [node for node in nodes if not node.name.endswith(HEADER_SUFFIXES)]
     for node in nodes:
         if node in units and not node.name.endswith(SOURCE_SUFFIXES):
             fix = "list C and C++ files and their headers; libraries go in LIBS"

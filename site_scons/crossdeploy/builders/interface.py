@@ -3,97 +3,126 @@
 from __future__ import annotations
 
 import contextlib
-import sys
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from SCons.Node import NodeList
 from SCons.Util import flatten
 
-from crossdeploy.builders import commands
+from crossdeploy.builders import own_names
 from crossdeploy.builders.bundle_arguments import read_spec
 from crossdeploy.builders.declarations import caller, read_product
-from crossdeploy.builders.graph import Graph
-from crossdeploy.builders.session import Job
+from crossdeploy.builders.invocation import Invocation, Promise, reporting
+from crossdeploy.builders.session import Declared
+from crossdeploy.builders.variables import Values
 from crossdeploy.config.documents import SUFFIXES
 from crossdeploy.config.model import MODEL_SUFFIXES
-from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
-from crossdeploy.core.refusals import as_user_error
 from crossdeploy.core.steps import Built
 from crossdeploy.native.products import Product
-from crossdeploy.provision.store import NotFetched
 from crossdeploy.workflows.plan import BundlePlan
-from crossdeploy.workflows.publish import BUNDLE_ALIAS, next_command, summary
+from crossdeploy.workflows.publish import release_files
 
 METHODS = ("BoardProgram", "BoardLibrary", "Model", "Bundle")
 
 
-@contextlib.contextmanager
-def reporting() -> Iterator[None]:
-    """End the run with one message for a user's mistake. Only a bug of ours shows a traceback."""
-    try:
-        yield
-    except NotFetched as missing:
-        terminal.announce(
-            "download", f"{missing} (not done in this mode; the steps that follow depend on it)"
-        )
-        sys.exit(0)
-    except (UserError, OSError) as error:
-        terminal.complain(str(as_user_error(error)))
-        sys.exit(1)
+def _method(function: Callable[..., list[Any]]) -> Callable[..., Any]:
+    """Report mistakes, a call with the wrong arguments among them, with no traceback."""
+
+    def checked(self: Interface, *arguments: Any, **keywords: Any) -> Any:
+        own_names.note_running_scripts()
+        with contextlib.chdir(self._invocation.folder), reporting():
+            try:
+                inspect.signature(function).bind(self, *arguments, **keywords)
+            except TypeError as error:
+                parameters = list(inspect.signature(function).parameters.values())[2:]
+                usage = ", ".join(f"{p.name}=..." for p in parameters if p.kind != p.VAR_KEYWORD)
+                name = function.__name__
+                raise UserError(f"{name}: {error}", f"write env.{name}({usage})", caller()) from None
+            return NodeList(function(self, *arguments, **keywords))
+
+    return checked
 
 
 class Interface:
     """Each method takes the environment that it was called on, which may be a clone."""
 
-    def __init__(self, graph: Graph, asked: Sequence[str]) -> None:
-        self._graph = graph
-        self._session = graph.session
-        self._asked = asked
-        self._declared: dict[Any, Product | str] = {}  # by node; a model is its name or path
-        self._bundled = False
+    def __init__(self, invocation: Invocation, defaults: Mapping[str, object]) -> None:
+        self._invocation = invocation
+        self._defaults = defaults
+        self._files: list[tuple[Any, str]] = []  # (environment, file) for each product
+        self._bundles: list[tuple[str, list[str]]] = []  # name, or else models
 
-    def BoardProgram(self, env: Any, target: str, source: Any, **settings: Any) -> Any:
+    @functools.cached_property
+    def _values(self) -> Values:
+        return self._invocation.values(self._defaults)
+
+    @_method
+    def BoardProgram(self, env: Any, target: Any, source: Any, **settings: Any) -> list[Any]:
         return self._product(env, str(target), source, settings)
 
-    def BoardLibrary(self, env: Any, target: str, source: Any, **settings: Any) -> Any:
+    @_method
+    def BoardLibrary(self, env: Any, target: Any, source: Any, **settings: Any) -> list[Any]:
         name = str(target).removesuffix(".so")
         return self._product(env, f"{name if name.startswith('lib') else 'lib' + name}.so", source, settings)
 
-    def Model(self, env: Any, model: Any) -> Any:
-        with reporting():
-            name = self._model_name(env, model)
+    @_method
+    def Model(self, env: Any, model: Any) -> list[Any]:
+        def libraries(plan: BundlePlan) -> list[Built]:
+            return list(plan.model_libraries.values())
 
-            def libraries(plan: BundlePlan) -> list[Built]:
-                return list(plan.model_libraries.values())
+        names = self._model_names(env, model)
+        return [node for name in names for node in self._board_files(name, libraries, models=[name])]
 
-            return self._nodes(name, libraries, models=[name])
-
+    @_method
     def Bundle(
         self, env: Any, *, programs: Any = (), libraries: Any = (), models: Any = (), **described: Any
-    ) -> Any:
-        with reporting():
-            self._session.planner.spec = read_spec(env, described, self._session.values)
-            if self._bundled:
-                fix = "call it once, with all that it is to hold; it makes a bundle for each board"
-                raise UserError("Bundle is called twice", fix, caller())
-            self._bundled = True
-            products = [self._own_product(node) for node in flatten([programs, libraries])]
-            needed = (each for product in products for each in product.with_its_libraries())
-            self._session.planner.products = tuple(dict.fromkeys(needed))
-            if names := [self._model_name(env, model) for model in flatten(models)]:
-                self._session.values.defaults["model"] = names
-            return self._commands() if self._asked else self._bundle()
+    ) -> list[Any]:
+        invocation, names = self._invocation, self._model_names(env, models)
+        spec = read_spec(env, described, self._values)
+        identity = (spec.name, [] if spec.name else sorted(names))
+        if identity in self._bundles:
+            fix = "give each its own name=; one call makes a bundle for each board"
+            raise UserError(f"Bundle is called twice for {spec.name or 'the same bundle'}", fix, caller())
+        self._bundles.append(identity)
+        values = invocation.values({**self._defaults, "model": names}) if names else self._values
+        bundle = Declared(values, spec, self._contents(flatten([programs, libraries])))
+        session, graph = invocation.session, invocation.graph
+        session.declared.append(bundle)
+
+        def plan() -> list[Any]:
+            paths = (path for plan in session.plans_of(bundle) for path in release_files(plan))
+            return [graph.output(path) for path in dict.fromkeys(paths)]
+
+        def connect() -> None:
+            for each in session.plans_of(bundle):
+                graph.bundle(each)
+
+        return invocation.promise(Promise(values, plan, connect, bundle))
+
+    def _contents(self, nodes: Sequence[Any]) -> tuple[Product, ...]:
+        needed = (each for node in nodes for each in self._own_product(node).with_its_libraries())
+        products = tuple(dict.fromkeys(needed))
+        files = [product.file for product in products]
+        for file in files:
+            if files.count(file) > 1:
+                raise UserError(f"the bundle would hold two files called {file}", "rename one", caller())
+        return products
 
     def _own_product(self, node: Any) -> Product:
-        if isinstance(product := self._declared.get(node), Product):
+        if isinstance(product := self._invocation.declared.get(node), Product):
             return product
         fix = "give what BoardProgram or BoardLibrary returned; prebuilt files go in the board's file"
         raise UserError(f"{node} is not built for the board", fix, caller())
 
+    def _model_names(self, env: Any, models: Any) -> list[str]:
+        return list(dict.fromkeys(self._model_name(env, model) for model in flatten(models)))
+
     def _model_name(self, env: Any, model: Any) -> str:
-        if isinstance(declared := self._declared.get(model), str):
+        if isinstance(declared := self._invocation.declared.get(model), str):
             return declared
         if (
             isinstance(model, str)
@@ -102,60 +131,43 @@ class Interface:
         ):
             return model
         node = model if hasattr(model, "srcnode") else env.fs.Entry(str(model))
-        if node.has_builder():
-            fix = "make it with a 'recipe' in a model file, since models are read before anything is built"
-            raise UserError(f"the model {node} is another builder's output", fix, caller())
-        return node.srcnode().abspath
+        return str((node if node.has_explicit_builder() else node.srcnode()).abspath)
 
-    def _product(self, env: Any, file: str, sources: Any, settings: dict[str, Any]) -> Any:
+    def _product(self, env: Any, file: str, sources: Any, settings: dict[str, Any]) -> list[Any]:
+        invocation = self._invocation
+
         def ours(node: Any) -> Product | None:
-            return self._own_product(node) if node in self._declared else None
+            return self._own_product(node) if node in invocation.declared else None
 
-        with reporting():
-            if any(isinstance(other, Product) and other.file == file for other in self._declared.values()):
-                raise UserError(f"{file} is declared twice", "rename one", caller())
-            product, generated = read_product(env, file, sources, settings, ours)
-            self._graph.generated.update(dict.fromkeys(generated))
-            return self._nodes(
-                product, lambda plan: [plan.products[product]], products=list(product.with_its_libraries())
-            )
+        if any(other_env is env and other == file for other_env, other in self._files):
+            raise UserError(f"{file} is declared twice", "rename one", caller())
+        self._files.append((env, file))
+        product, generated = read_product(env, file, sources, settings, ours)
+        product = dataclasses.replace(
+            product, namesakes=sum(other.file == file for other in invocation.products)
+        )
+        invocation.products.append(product)
+        invocation.listed_sources += generated
+        contents = list(product.with_its_libraries())
+        return self._board_files(product, lambda plan: [plan.products[product]], products=contents)
 
-    def _nodes(
+    def _board_files(
         self, declared: Product | str, files: Callable[[BundlePlan], list[Built]], **contents: Any
-    ) -> Any:
-        """Return the file for each board. Where nothing may be fetched or no board is named, a stand-in."""
-        if self._asked or not self._session.values["target"]:
-            nodes = self._graph.stand_in(str(len(self._declared)), self._refuse)
-        else:
-            plans = self._session.plan_apart(**contents)
-            nodes = NodeList(self._graph.file(built, plan) for plan in plans for built in files(plan))
-        self._declared.update(dict.fromkeys(nodes, declared))
+    ) -> list[Any]:
+        invocation = self._invocation
+        made: dict[Any, Built] = {}  # by node
+
+        def plan() -> list[Any]:
+            made.clear()
+            for each in invocation.session.plan_apart(self._values, **contents):
+                for built in files(each):
+                    made[invocation.graph.output(invocation.place_for(built, each.board.name))] = built
+            return list(made)
+
+        def connect() -> None:
+            for node, built in made.items():
+                invocation.graph.copy(built, node)
+
+        nodes = invocation.promise(Promise(self._values, plan, connect))
+        invocation.declared.update(dict.fromkeys(nodes, declared))
         return nodes
-
-    def _refuse(self) -> None:
-        """The SConstruct may have been asked for targets of its own, so ours fail only if they are built."""
-        self._session.boards()
-        cause = f"a board's files cannot be asked for beside '{' '.join(self._asked)}'"
-        raise UserError(cause, "run the two one after the other")
-
-    def _commands(self) -> Any:
-        previous: Any = []
-        for name in self._asked:
-            node = self._graph.job(name, commands.load(name).plan(self._session))
-            self._graph.env.Requires(node, previous)  # several commands run in the order given
-            previous = node
-        return []
-
-    def _bundle(self) -> Any:
-        session = self._session
-        if not session.values["target"]:
-            return self._graph.job(BUNDLE_ALIAS, Job(self._refuse))
-        plans = session.bundles()
-        if self._declared:
-            self._graph.reorder([unit for plan in plans for unit in plan.runtime.units])
-
-        def conclude() -> None:
-            terminal.say(summary(plans))
-            terminal.say(f"next: {next_command(plans, session.values.given, session.catalog.project)}")
-
-        return self._graph.job(BUNDLE_ALIAS, Job(conclude, plans))

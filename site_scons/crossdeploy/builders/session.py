@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
 import os
 import re
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from crossdeploy.builders.variables import Values
 from crossdeploy.config.board import Board
+from crossdeploy.config.bundle import BundleSpec
 from crossdeploy.config.documents import FOLDERS, Catalog
 from crossdeploy.config.model import Model
+from crossdeploy.config.request import Request
 from crossdeploy.core import digests, terminal
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import acquire_lock
@@ -24,7 +27,7 @@ from crossdeploy.provision.lock import FILE_NAME, Lock
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.model_plan import ModelPlan
 from crossdeploy.workflows.plan import BundlePlan
-from crossdeploy.workflows.planner import Planner
+from crossdeploy.workflows.planner import Contents, Planner
 
 
 @dataclass(frozen=True)
@@ -41,21 +44,80 @@ class Job:
     tolerant: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Declared:
+    """One call of `Bundle`, which makes a bundle for each board."""
+
+    values: Values  # the command line, over the defaults of its environment and its own models
+    spec: BundleSpec
+    products: tuple[Product, ...]
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.spec, self.products, tuple(self.values.items("model")))
+
+
 class Session:
-    def __init__(self, project: Path, values: Values, dry: bool, relock: bool) -> None:
+    """`values` and `request` are those of the first chosen bundle."""
+
+    def __init__(
+        self,
+        project: Path,
+        values: Values,
+        dry: bool,
+        relock: bool,
+        prebuild: Callable[[Iterable[Path]], bool],
+    ) -> None:
         self.values = values
         self.request = values.request()
         self.catalog = Catalog(project)
         self.dry = dry
-        path = project / FILE_NAME
+        self.declared: list[Declared] = []
+        self.chosen: list[Declared] = []  # by bundle=, once all are declared
+        self.failures: dict[Path, UserError] = {}  # by step folder or bundle folder
+        self.seconds: dict[Path, float] = {}  # how long each step that ran took, by its folder
+        self._prebuild = prebuild
+        self._plans: dict[Declared, list[BundlePlan]] = {}
+        self._announced: set[str] = set()
+        self._build_lock: int | None = None
+        self._locking = threading.Lock()
+        self._open_store(relock)
+        self._accept_licenses()
+
+    def _open_store(self, relock: bool) -> None:
+        path, values = self.catalog.project / FILE_NAME, self.values
         lock = Lock(path, recording=True) if relock else Lock.read(path)
         self.store = Store(
-            home=home(), lock=lock, offline=values.switch("offline"), dry=dry, mirrors=values.mirrors()
+            home=home(), lock=lock, offline=values.switch("offline"), dry=self.dry, mirrors=values.mirrors()
         )
-        self.planner = Planner(self.catalog, self.store)
-        self.failures: dict[Path, UserError] = {}  # by step folder or bundle folder
-        self._build_lock: int | None = None
-        self._accept_licenses()
+        self.planner = Planner(self.catalog, self.store, self._prebuild)
+
+    def is_chosen(self, bundle: Declared) -> bool:
+        return not bundle.values["bundle"] or bundle.spec.name in bundle.values.items("bundle")
+
+    def finish_declaring(self, relock: bool) -> None:
+        """The SConstruct has been read, so all of its bundles, aliases and builders are known."""
+        if relock != self.store.lock.recording:
+            self._open_store(relock)
+        if self._prebuild(self.planner.read_while_planning):
+            self.forget_plans()
+        declared = self.declared or [Declared(self.values, BundleSpec(), ())]
+        names = [bundle.spec.name for bundle in declared if bundle.spec.name]
+        for name in (name for bundle in declared for name in bundle.values.items("bundle")):
+            if name not in names:
+                fix = (
+                    suggest(name, names)
+                    if names
+                    else "give name= to Bundle in the SConstruct, or drop bundle="
+                )
+                raise UserError(f"no bundle is called '{name}'", fix)
+        self.chosen = list(filter(self.is_chosen, declared))
+        self.values = self.chosen[0].values
+        self.request = self.values.request()
+
+    def forget_plans(self) -> None:
+        self._plans.clear()
+        self.planner.forget_models()
 
     def _accept_licenses(self) -> None:
         if not (accepted := self.values.items("accept_licenses")):
@@ -80,36 +142,45 @@ class Session:
 
     def claim_build_dir(self) -> None:
         """Wait for any other build in this build folder. Planning comes after, so that it sees the result."""
-        if self._build_lock is None:
-            if not self.dry:
-                self._build_lock = acquire_lock(
-                    self.request.build_dir / ".lock", "another build in this folder"
-                )
-            digests.recall(self._memo)
+        with self._locking:
+            if self._build_lock is None:
+                if not self.dry:
+                    self._build_lock = acquire_lock(
+                        self.request.build_dir / ".lock", "another build in this folder"
+                    )
+                digests.recall(self._memo)
 
     def release_build_dir(self) -> None:
         """Let other builds go on, while a command such as `serve` keeps running."""
-        if self._build_lock is not None:
-            try:
-                digests.memorise(self._memo)
-            finally:
-                os.close(self._build_lock)
-                self._build_lock = None
+        with self._locking:
+            if self._build_lock is not None:
+                try:
+                    digests.memorise(self._memo)
+                finally:
+                    os.close(self._build_lock)
+                    self._build_lock = None
 
-    def _names(self, variable: str, kind: str) -> list[str]:
-        if names := self.values.items(variable):
+    def names(self, values: Values, variable: str, kind: str) -> list[str]:
+        if names := values.items(variable):
             return names
         raise UserError(
             f"no {variable}= is given",
             f"add {variable}=NAME, with one of: {', '.join(self.catalog.names(kind))}",
         )
 
+    def _load(self, values: Values) -> tuple[list[Board], list[Model]]:
+        return self.planner.load(self.names(values, "target", "board"), values.items("model"))
+
     def boards(self) -> list[Board]:
         """Return the boards as they were asked for, with no fallback."""
-        return self.planner.load(self._names("target", "board"), self.values.items("model"))[0]
+        boards = (board for bundle in self.chosen for board in self._load(bundle.values)[0])
+        return list({id(board): board for board in boards}.values())
 
     def models(self) -> list[Model]:
-        return self.planner.load((), self._names("model", "model"))[1]
+        names = [name for bundle in self.chosen for name in bundle.values.items("model")]
+        return self.planner.load((), list(dict.fromkeys(names)) or self.names(self.values, "model", "model"))[
+            1
+        ]
 
     def model_plans(self, board: Board) -> list[ModelPlan]:
         """Plan the models alone, with no toolchain."""
@@ -125,27 +196,52 @@ class Session:
         return plans
 
     def bundles(self) -> list[BundlePlan]:
-        """Return a bundle for each board, holding all of the models. Fallbacks are settled and announced."""
-        return self._bundles
+        """Return each chosen bundle for each board. Fallbacks are settled and announced."""
+        return list({plan.folder: plan for bundle in self.chosen for plan in self.plans_of(bundle)}.values())
 
-    @functools.cached_property
-    def _bundles(self) -> list[BundlePlan]:
-        boards, models = self.planner.load(self._names("target", "board"), self.values.items("model"))
-        self.claim_build_dir()
-        plans = [self.planner.plan(board, models, self.request) for board in boards]
-        for text in dict.fromkeys(str(fallback) for plan in plans for fallback in plan.fallbacks):
-            terminal.say(text)
-        # A board may be asked for beside another that falls back to it.
-        return list({plan.name: plan for plan in sorted(plans, key=lambda plan: not plan.fallbacks)}.values())
+    def is_planned(self, bundle: Declared) -> bool:
+        return bundle in self._plans
 
-    def plan_apart(self, products: Sequence[Product] = (), models: Sequence[str] = ()) -> list[BundlePlan]:
+    def plans_of(self, bundle: Declared) -> list[BundlePlan]:
+        if bundle not in self._plans:
+            boards, models = self._load(bundle.values)
+            self.claim_build_dir()
+            plans = self.planner.plan_bundles(boards, models, self._request(bundle.values), bundle.contents)
+            for text in (str(fallback) for plan in plans for fallback in plan.fallbacks):
+                if text not in self._announced:
+                    self._announced.add(text)
+                    terminal.say(text)
+            self._refuse_namesakes(bundle, plans)
+            self._plans[bundle] = plans
+        return self._plans[bundle]
+
+    def _request(self, values: Values) -> Request:
+        """Environments share one build folder, the first one's."""
+        return dataclasses.replace(values.request(), build_dir=self.request.build_dir)
+
+    def _refuse_namesakes(self, bundle: Declared, plans: Sequence[BundlePlan]) -> None:
+        for other, others in self._plans.items():
+            shared = {plan.name for plan in plans} & {plan.name for plan in others}
+            if shared and (other.spec, other.products) != (bundle.spec, bundle.products):
+                cause = f"this bundle and the one at {other.spec.place} are both called {min(shared)}"
+                raise UserError(cause, "give each its own name=", bundle.spec.place)
+
+    def plan_apart(
+        self, values: Values, products: Sequence[Product] = (), models: Sequence[str] = ()
+    ) -> list[BundlePlan]:
         """Plan just these for each board, for the sake of their own steps."""
-        boards, loaded = self.planner.load(self._names("target", "board"), models)
+        boards, loaded = self.planner.load(self.names(values, "target", "board"), models)
         self.claim_build_dir()
-        return [self.planner.plan(board, loaded, self.request, products=products) for board in boards]
+        contents, request = Contents(products=tuple(products)), self._request(values)
+        return [self.planner.plan(board, loaded, request, contents=contents) for board in boards]
 
     def bundle(self) -> BundlePlan:
         """Return the one bundle, for commands that work with one device."""
-        if len(self.values.items("target")) > 1:
+        if len(names := dict.fromkeys(bundle.spec.name for bundle in self.chosen)) > 1:
+            fix = f"add bundle=NAME, with one of: {', '.join(filter(None, names))}"
+            raise UserError("this command works with one bundle at a time", fix)
+        if len({name for bundle in self.chosen for name in bundle.values.items("target")}) > 1:
             raise UserError("this command works with one board at a time", "give target= a single name")
-        return self.bundles()[0]
+        if len(plans := self.bundles()) > 1:
+            raise UserError("this command works with one bundle at a time", "give each Bundle a name=")
+        return plans[0]

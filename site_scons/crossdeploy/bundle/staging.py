@@ -12,6 +12,7 @@ from crossdeploy.bundle.closure import Closure, Root, find_closure
 from crossdeploy.bundle.findings import apply_waivers
 from crossdeploy.bundle.folders import BUNDLE, SYMBOLS, PrivateFolders
 from crossdeploy.bundle.manifest import write_manifest
+from crossdeploy.bundle.own_files import OwnFiles, without
 from crossdeploy.bundle.placing import place_members
 from crossdeploy.bundle.sbom import write_sbom
 from crossdeploy.bundle.system import System
@@ -58,9 +59,12 @@ def stage_bundle(
     facts: Mapping[str, Any],
     private: PrivateFolders,
     kernel: Path | None = None,
+    own: OwnFiles = OwnFiles(),  # noqa: B008
+    run_bits: object = None,  # those of `own`, here to be signed
 ) -> list[Path]:
     """`copies` are (file or folder, name in the bundle); `models` are (description.json, more facts)."""
     bundle = out / BUNDLE
+    files = [*without(own.omit, files), *own.linked()]
     closure = find_closure(gather_roots(files, packages, system), library_dirs, system)
     finished = place_members(closure, system, bundle, out / SYMBOLS)
     findings, waived = apply_waivers(audit(closure, finished, system, library_dirs, private.folders), waivers)
@@ -86,6 +90,7 @@ def stage_bundle(
         _copy(kernel / "kernel", bundle / "kernel")
         (bundle / "kernel" / INSTALLER).chmod(0o755)
         manifest["kernel"] = read_json(kernel / "kernel.json")
+    own.add_to(bundle)
     write_sbom(bundle, manifest, system.compiler, others)
     write_manifest(bundle, manifest)
     return sorted(closure.looked_at)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from crossdeploy.config.nodes import Node
 from crossdeploy.config.reader import read_yaml
 from crossdeploy.config.schema import check, coerce, load_schema
 from crossdeploy.core.errors import Place, UserError, raise_all, suggest
+from crossdeploy.core.generated import NoSuchFile
 from crossdeploy.core.locations import SHIPPED, shown
 
 FOLDERS = {"board": "targets", "model": "models", "toolchain": "toolchains"}
@@ -28,6 +29,7 @@ class Catalog:
     """The files of a user's project, ahead of those that the package ships."""
 
     project: Path
+    files_read: list[Path] = field(default_factory=list, compare=False)
 
     def _all(self, kind: str) -> list[Path]:
         folders = [root / FOLDERS[kind] for root in dict.fromkeys((self.project, SHIPPED))]
@@ -43,7 +45,7 @@ class Catalog:
         if "/" in name or name.lower().endswith(SUFFIXES):
             path = asker.path() if asker else Path(name).expanduser().absolute()
             if not path.is_file():
-                raise UserError(f"there is no {kind} file {shown(path)}", "check the path", place)
+                raise NoSuchFile(f"there is no {kind} file {shown(path)}", "check the path", place)
             return path
         beside = [asker.folder / (name + suffix) for suffix in SUFFIXES] if asker else []
         # A file that lives outside the usual folders may name its neighbours.
@@ -52,7 +54,7 @@ class Catalog:
         found = [file for file in found if file != other_than] or found
         if not found:
             fix = f"{suggest(name, self.names(kind))} To add it, write {FOLDERS[kind]}/{name}.yaml"
-            raise UserError(f"no {kind} is called '{name}'", fix, place)
+            raise NoSuchFile(f"no {kind} is called '{name}'", fix, place)
         if twins := [file for file in found if file.parent == found[0].parent and file != found[0]]:
             raise UserError(f"both {shown(found[0])} and {shown(twins[0])} exist", "remove one", place)
         return found[0]
@@ -84,6 +86,8 @@ class Catalog:
 
     def _with_parents(self, kind: str, chain: list[Path], errors: list[UserError]) -> Node:
         node = read_yaml(chain[-1], errors)
+        if chain[-1] not in self.files_read:
+            self.files_read.append(chain[-1])
         coerce(node, load_schema(kind))
         if not isinstance(node.get("extends"), str):
             return node

@@ -10,6 +10,7 @@ from typing import Any
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.nodes import Node
 from crossdeploy.config.source import Source, read_source
+from crossdeploy.core import generated
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
 
@@ -114,8 +115,8 @@ def load_model(catalog: Catalog, name: str | Path) -> Model:
     """Load a model by its name, or by the path to its YAML file or to the model itself."""
     path = Path(name).expanduser().absolute()
     if path.suffix.lower() in MODEL_SUFFIXES or (path / "saved_model.pb").is_file():
-        if not path.exists():
-            raise UserError(f"there is no model file {shown(path)}", "check the path")
+        if not (path.exists() or generated.is_generated(path)):
+            raise generated.NoSuchFile(f"there is no model file {shown(path)}", "check the path")
         return Model(name=path.stem, source=Source(path=path), signature=Signature(file=path), file=path)
     path = catalog.find("model", str(name))
     node = catalog.load("model", path, _mistakes)
@@ -211,9 +212,8 @@ def _mistakes(node: Node) -> Iterator[UserError]:
             files.append(Node(file, item.place, item.folder))
     for item in files:
         try:
-            if not item.path().is_file():
-                fix = "check the path; a relative one starts at the folder of this file"
-                yield item.error(f"there is no file {shown(item.path())}", fix)
+            fix = "check the path; a relative one starts at the folder of this file"
+            yield from generated.missing_file(item.path(), item.place, fix)
         except UserError as error:
             yield UserError(error.cause, error.fix, error.place)
 

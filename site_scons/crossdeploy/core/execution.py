@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -10,7 +10,7 @@ from crossdeploy.core import terminal
 from crossdeploy.core.child import call_in_child, find_function
 from crossdeploy.core.digests import data_digest, folder_digests, path_digest
 from crossdeploy.core.files import read_json, read_json_or_none, remove_leftovers, replacing, write_json
-from crossdeploy.core.steps import Built, Pinned, Step
+from crossdeploy.core.steps import Built, Pinned, Reading, Step
 
 # In a cached folder: the warnings and notes of the run that made it.
 _REMARKS = ".remarks.json"
@@ -23,17 +23,33 @@ class Cache(Protocol):
     def store(self, key: str, folder: Path) -> None: ...
 
 
-def _key(step: Step) -> str | None:
-    """Return the digest of everything that the step is made from, or None while an input is not built."""
+def _built_inputs(step: Step) -> list[tuple[Built, object]] | None:
+    """Return each input from another step with the digests of its files, or None while one is not built."""
     records = {need.folder: read_json_or_none(need.record) for need in step.needs}
     if not all(records.values()):
         return None
-    contents = []
+    contents: list[tuple[Built, object]] = []
     for built in step.inputs:
         files = records[built.step.folder]["files"]
         inside = f"{built.name}/".lstrip("/")
-        contents.append([item for item in files.items() if f"{item[0]}/".startswith(inside)])
-    return data_digest([step.signature, contents])
+        contents.append((built, [item for item in files.items() if f"{item[0]}/".startswith(inside)]))
+    return contents
+
+
+def _key(step: Step) -> str | None:
+    """Return the digest of everything that the step is made from, or None while an input is not built."""
+    if (inputs := _built_inputs(step)) is None:
+        return None
+    return data_digest([step.signature, [content for _, content in inputs]])
+
+
+def input_digests(step: Step) -> dict[str, str]:
+    built = {str(built.path): data_digest(content) for built, content in _built_inputs(step) or ()}
+    return _digests(step.paths) | built
+
+
+def _digests(paths: Iterable[Path]) -> dict[str, str]:
+    return {str(path): path_digest(path) for path in paths}
 
 
 def is_current(step: Step) -> bool:
@@ -48,14 +64,14 @@ def is_current(step: Step) -> bool:
     )
 
 
-def execute(step: Step, cache: Cache | None = None) -> None:
+def execute(step: Step, cache: Cache | None = None, settings_files: Iterable[Path] = ()) -> None:
     """Bring a step up to date, once the steps that it needs are."""
     if is_current(step):
         return
     key = _key(step)
     assert key, f"an input of {step.folder} was not built"
     cache = cache if step.cacheable else None
-    also_read = None
+    inputs, also_read = input_digests(step), None
     remove_leftovers(step.folder)
     with replacing(step.folder) as out:
         out.mkdir()
@@ -73,8 +89,10 @@ def execute(step: Step, cache: Cache | None = None) -> None:
                     write_json(out / _REMARKS, remarks)
                 cache.store(key, out)
         (out / _REMARKS).unlink(missing_ok=True)
-    watched = {str(path): path_digest(path) for path in also_read or ()}
-    write_json(step.record, {"key": key, "files": folder_digests(step.folder), "also_read": watched})
+    record = {"key": key, "files": folder_digests(step.folder), "also_read": _digests(also_read or ())}
+    # These only let a later run say why the step is out of date.
+    record |= {"signature": step.signature, "inputs": inputs, "settings_files": _digests(settings_files)}
+    write_json(step.record, record)
 
 
 def _call(step: Step, out: Path) -> list[Path] | None:
@@ -88,6 +106,8 @@ def with_paths(value: object) -> object:
     """Replace `Built` and `Pinned` by their paths, through lists, tuples and dicts."""
     if isinstance(value, Built | Pinned):
         return value.path
+    if isinstance(value, Reading):
+        return value.take()
     if type(value) is list or type(value) is tuple:
         return type(value)(map(with_paths, value))
     if isinstance(value, Mapping):

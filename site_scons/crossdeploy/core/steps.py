@@ -5,6 +5,7 @@ A step's signature is made from its arguments and its code, so it cannot leave a
 - a `Path` counts by its last name and its content, file or folder;
 - `step / "name"` makes this step wait for that one, and counts by that file's content (`step / ""`: all);
 - `Pinned` counts by its identity alone, for things too large to read;
+- `Reading(path, function)` counts by what the function says of the path, and the step is given that;
 - a dataclass counts by its fields, less those with `compare=False`;
 - the function's module counts, with every module of ours that it imports or names.
 
@@ -17,7 +18,7 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,17 @@ class Pinned:
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A fact about a file, such as its digest, that must wait until the file has been built."""
+
+    path: Path
+    function: Callable[[Path], object]
+
+    def take(self) -> object:
+        return self.function(self.path)
 
 
 @dataclass(frozen=True)
@@ -92,8 +104,8 @@ class Step:
         return self.folder.with_name(self.folder.name + ".step")
 
     @functools.cached_property
-    def _described(self) -> tuple[str, list[Built]]:
-        inputs: list[Built] = []
+    def _described(self) -> tuple[str, list[Built | Path]]:
+        inputs: list[Built | Path] = []
         wheels = [installed_version(name) for name in CHILD_WHEELS] if self.in_child else []
         code = _code_digest(self.function.partition(":")[0])
         return data_digest([self.function, code, wheels, _plain(self.arguments, inputs)]), inputs
@@ -103,9 +115,18 @@ class Step:
         """A digest of all that decides the result, apart from the content of `inputs`."""
         return self._described[0]
 
+    def read_again(self) -> None:
+        """Forget the signature, since one of `paths` has been built after it was taken."""
+        vars(self).pop("_described", None)
+
     @property
     def inputs(self) -> list[Built]:
-        return self._described[1]
+        return [item for item in self._described[1] if isinstance(item, Built)]
+
+    @property
+    def paths(self) -> list[Path]:
+        """The files and folders among the arguments that no step makes."""
+        return [item for item in self._described[1] if isinstance(item, Path)]
 
     @property
     def needs(self) -> list[Step]:
@@ -117,7 +138,7 @@ def variant_name(*settings: object) -> str:
     return data_digest(_plain(settings, []))[:10]
 
 
-def _plain(value: Any, inputs: list[Built]) -> object:
+def _plain(value: Any, inputs: list[Built | Path]) -> object:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
@@ -127,7 +148,11 @@ def _plain(value: Any, inputs: list[Built]) -> object:
     if isinstance(value, Built):
         inputs.append(value)
         return {"built": value.name}
+    if isinstance(value, Reading):
+        inputs.append(value.path)
+        return value.take()
     if isinstance(value, Path):
+        inputs.append(value)
         return {"name": value.name, "content": path_digest(value)}
     if isinstance(value, Mapping):
         return {str(key): _plain(item, inputs) for key, item in value.items()}

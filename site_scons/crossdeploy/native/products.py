@@ -35,6 +35,7 @@ class Product:
     cxx_flags: tuple[str, ...]
     link_flags: tuple[str, ...]
     pkg_config: tuple[str, ...] = ()  # modules, whose flags are added
+    namesakes: int = 0  # how many of this name other environments declared before it
 
     @property
     def folder(self) -> str:
@@ -73,7 +74,8 @@ class Workshop:
 
     def plan(self, product: Product) -> Built:
         recipe = Recipe(self.compiler, self.request.variant)
-        variant = variant_name(recipe, self.board.name, [step.folder.name for step in self.packages.values()])
+        packages = [step.folder.name for step in self.packages.values()]
+        variant = variant_name(recipe, self.board.name, packages, product.namesakes)
         folder = self.request.build_dir / "products" / f"{product.file}-{variant}"
         where = f"{self.board.arch.name}, {self.compiler.name}"
         modules = self._pkg_config(product, folder, where)

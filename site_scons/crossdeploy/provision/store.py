@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from crossdeploy.config.source import Source
-from crossdeploy.core import terminal
+from crossdeploy.core import generated, terminal
 from crossdeploy.core.digests import data_digest, file_digest
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import locked, read_json_or_none, remove_leftovers, replacing, write_json
@@ -46,8 +46,9 @@ class Store:
         if source.unconfigured:
             raise source.unconfigured
         if source.path:
-            if not source.path.is_file():
-                raise UserError(f"there is no file {shown(source.path)}", "check the path", source.place)
+            if generated.is_generated(source.path) and not source.sha256:
+                return source.path  # its sources are the project's own, so there is nothing to lock
+            generated.require_file(source.path, source.place)
             found = file_digest(source.path)
             if source.sha256 and found != source.sha256:
                 raise checksum_mismatch(shown(source.path), source.sha256, found, source.place)

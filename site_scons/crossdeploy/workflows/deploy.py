@@ -83,7 +83,7 @@ def roll_back(plan: BundlePlan, transport: Transport) -> Placed:
 
 def trial_copy(plan: BundlePlan, device: Transport | RunningServer, folder: Path | None = None) -> str:
     """Return the path by which a device knows the bundle, sending it if need be. What is deployed stays."""
-    folder = (folder or plan.folder).absolute()
+    folder = (folder or plan.runnable_folder).absolute()
     _refuse_unreachable_npu(plan, device)
     if isinstance(device, RunningServer):
         return str(folder)

@@ -30,6 +30,7 @@ from crossdeploy.workflows.fallbacks import Fallback
 from crossdeploy.workflows.formats import plan_outputs
 from crossdeploy.workflows.licenses import license_copies
 from crossdeploy.workflows.model_plan import ModelPlan
+from crossdeploy.workflows.own_files import plan_shipped
 from crossdeploy.workflows.sdk import sdk_copies
 
 # The installed wheels that decide a bundle's bytes.
@@ -53,6 +54,7 @@ class BundlePlan:
     products: Mapping[Product, Built]
     model_libraries: Mapping[str, Built]  # by the model's name
     staged: Built  # the audited bundle, in the build folder
+    runnable: Built  # the same, with model_run and the samples even if they are omitted
     release: Release
     outputs: Mapping[Path, Built]  # each file that is published beside the folder, and what makes it
     checks: tuple[Step, ...]  # must pass before the bundle is published
@@ -64,8 +66,17 @@ class BundlePlan:
         return self.tools.user
 
     @property
+    def runnable_folder(self) -> Path:
+        return self.folder if self.runnable == self.staged else self.runnable.path
+
+    @property
     def steps(self) -> tuple[Step, ...]:
-        return (*self.checks, self.staged.step, *(built.step for built in self.outputs.values()))
+        return (
+            *self.checks,
+            self.staged.step,
+            self.runnable.step,
+            *(built.step for built in self.outputs.values()),
+        )
 
 
 @dataclass(frozen=True)
@@ -89,7 +100,7 @@ class Assembly:
         name = bundle_name(board.name, self.models, self.backend, request.variant, self.spec.name)
         # First, so that a vendor's licence is asked for before the runtime's parts are downloaded.
         objects = {plan.model.name: plan.objects for plan in self.models}
-        runtime = plan_runtime(tools.runtime, board, request, store, self.after, self.spec.omit)
+        runtime = plan_runtime(tools.runtime, board, request, store, self.after, self.spec.omit & {"tvm_rpc"})
         packages = plan_packages(board, tools, request, store, runtime.probe)
         parts = find_backend(self.backend).parts(
             Site(board=board, tools=tools, runtime=runtime, request=request, store=store)
@@ -140,6 +151,7 @@ class Assembly:
             },
             cacheable=False,  # quick, and what it looks for depends on where this checkout is
         )
+        staged, runnable = plan_shipped(staged, self.spec)
         release = Release(
             name=name,
             spec=self.spec,
@@ -152,7 +164,8 @@ class Assembly:
             store=store,
         )
         checks = {
-            plan.model.name: plan_check(plan, board, staged / BUNDLE, request, store) for plan in self.models
+            plan.model.name: plan_check(plan, board, runnable / BUNDLE, request, store)
+            for plan in self.models
         }
         archive, symbols = (request.out_dir / f"{release.stem}{end}" for end in (".tar.gz", ".debug.tar.gz"))
         return BundlePlan(
@@ -171,6 +184,7 @@ class Assembly:
             products=products,
             model_libraries=model_libraries,
             staged=staged / BUNDLE,
+            runnable=runnable / BUNDLE,
             release=release,
             outputs=plan_outputs(release),
             checks=(

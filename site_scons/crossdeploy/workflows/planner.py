@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from crossdeploy.config.board import Board, load_board
 from crossdeploy.config.bundle import BundleSpec
-from crossdeploy.config.documents import Catalog
-from crossdeploy.config.model import Model, load_model
+from crossdeploy.config.documents import SUFFIXES, Catalog
+from crossdeploy.config.model import MODEL_SUFFIXES, Model, load_model
 from crossdeploy.config.request import Request
 from crossdeploy.core.errors import Unavailable, UserError, raise_all
 from crossdeploy.native.products import Product
@@ -17,6 +19,7 @@ from crossdeploy.native.sysroot import with_sysroots_glibc
 from crossdeploy.native.toolchains import BoardTools, find_tools
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.fallbacks import Fallback
+from crossdeploy.workflows.formats import join_boards
 from crossdeploy.workflows.model_plan import ModelPlan, plan_model
 from crossdeploy.workflows.plan import DECIDING_WHEELS, Assembly, BundlePlan
 
@@ -25,17 +28,29 @@ Thing = TypeVar("Thing", Board, Model)
 Found = TypeVar("Found")
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What an SConstruct puts in a bundle."""
+
+    spec: BundleSpec = field(default_factory=BundleSpec)
+    products: tuple[Product, ...] = ()
+    models: tuple[str, ...] = ()  # names or paths
+
+
 class Planner:
     """Plans bundles. Boards, models and their toolchains are each looked up once."""
 
-    def __init__(self, catalog: Catalog, store: Store) -> None:
+    def __init__(
+        self, catalog: Catalog, store: Store, prebuild: Callable[[Iterable[Path]], bool] = lambda paths: False
+    ) -> None:
+        """`prebuild` brings up to date those of some files that an SConstruct's own builders make."""
         self.catalog = catalog
         self.store = store
-        self.products: tuple[Product, ...] = ()  # in every bundle
-        self.spec = BundleSpec()
-        self._known: dict[object, Any] = {}
+        self.read_while_planning: list[Path] = []
+        self._prebuild = prebuild
+        self._known: dict[tuple[str, object], Any] = {}
 
-    def _once(self, key: object, find: Callable[[], Found]) -> Found:
+    def _once(self, key: tuple[str, object], find: Callable[[], Found]) -> Found:
         if key not in self._known:
             try:
                 self._known[key] = find()
@@ -49,7 +64,29 @@ class Planner:
         return self._once(("board", name), lambda: load_board(self.catalog, name))
 
     def model(self, name: str) -> Model:
-        return self._once(("model", name), lambda: load_model(self.catalog, name))
+        return self._once(("model", name), lambda: self._load_model(name))
+
+    def _load_model(self, name: str) -> Model:
+        """An ONNX file is read by steps alone, but what decides which steps there are must exist now."""
+        path = Path(name).expanduser().absolute()
+        if path.suffix.lower() not in MODEL_SUFFIXES:
+            named = (self.catalog.project / "models" / f"{name}{suffix}" for suffix in SUFFIXES)
+            self._needed_now([path] if "/" in name or path.suffix.lower() in SUFFIXES else named)
+        model = load_model(self.catalog, name)
+        calibration, accuracy, source = model.calibration, model.accuracy, model.source
+        self._needed_now([model.recipe, calibration.data, calibration.ranges, accuracy.data, accuracy.labels])
+        if source and source.path and (source.sha256 or not source.path.suffix):
+            self._needed_now([source.path])
+        return model
+
+    def _needed_now(self, paths: Iterable[Path | None]) -> None:
+        present = list(filter(None, paths))
+        self.read_while_planning += present
+        self._prebuild(present)
+
+    def forget_models(self) -> None:
+        """Read them again when next asked, since more of the files that they name may be known by then."""
+        self._known = {key: found for key, found in self._known.items() if key[0] != "model"}
 
     def tools(self, board: Board) -> BoardTools:
         return self._once(("tools", id(board)), lambda: find_tools(self.catalog, self.store, board))
@@ -104,15 +141,31 @@ class Planner:
         _, plan, taken = self._settle("model", model, self.model, obtain)
         return plan, taken
 
+    def plan_bundles(
+        self,
+        boards: Sequence[Board],
+        models: Sequence[Model],
+        request: Request,
+        contents: Contents,
+        patient: bool = True,
+    ) -> list[BundlePlan]:
+        """Return one bundle's plan for each board."""
+        plans = [self.plan(board, models, request, patient, contents) for board in boards]
+        # A board may be asked for beside another that falls back to it.
+        by_name = {plan.name: plan for plan in sorted(plans, key=lambda plan: not plan.fallbacks)}
+        return join_boards(list(by_name.values()))
+
     def plan(
         self,
         board: Board,
         models: Sequence[Model],
         request: Request,
         patient: bool = True,
-        products: Sequence[Product] = (),
+        contents: Contents | None = None,
     ) -> BundlePlan:
         """A patient plan compiles no C++ until its models are known to be sound."""
+        contents = contents or Contents()
+        self._needed_now([request.calibration])
         for wheel in DECIDING_WHEELS:
             self.store.check_installed(wheel)
 
@@ -147,6 +200,6 @@ class Planner:
             self.catalog.project,
             self.store,
             after,
-            (*self.products, *products),
-            self.spec,
+            contents.products,
+            contents.spec,
         ).plan()

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from crossdeploy.bundle.manifest import MANIFEST
 from crossdeploy.bundle.signing import SUFFIX as SIGNATURE
 from crossdeploy.core.digests import folder_digests, path_digest
 from crossdeploy.core.files import read_json_or_none, remove_leftovers, replacing
@@ -18,6 +19,12 @@ from crossdeploy.workflows.formats import unsuitable_formats
 from crossdeploy.workflows.plan import BundlePlan
 
 BUNDLE_ALIAS = "crossdeploy-bundle"
+
+
+def release_files(plan: BundlePlan) -> list[Path]:
+    """Return a bundle's archives, without symbols and signatures. With none, its manifest stands for it."""
+    archives = [path for path in plan.outputs if path != plan.debug_archive and path.suffix != SIGNATURE]
+    return archives or [plan.folder / MANIFEST]
 
 
 def is_published(plan: BundlePlan) -> bool:

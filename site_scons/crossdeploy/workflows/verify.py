@@ -29,6 +29,7 @@ from crossdeploy.provision.store import Store
 from crossdeploy.workflows.accuracy import compare_outputs, criteria_of, plan_measurement
 from crossdeploy.workflows.deploy import trial_copy
 from crossdeploy.workflows.plan import BundlePlan
+from crossdeploy.workflows.programs import run_tests
 from crossdeploy.workflows.verdict import advice
 
 FORMAT = 1
@@ -44,6 +45,8 @@ class Verdict:
     fix: str = ""
     models: Mapping[str, Agreement] = field(default_factory=dict)  # those that ran to their end
     loader: str = ""  # what the board's loader was given; empty if it was not run
+    started: str = ""  # with no model: which of our programs were tried
+    tests: tuple[str, ...] = ()  # those of the bundle's own that passed
 
 
 def verify_steps(plan: BundlePlan) -> list[Step]:
@@ -66,13 +69,18 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
     npu = plan.models[0].npu if plan.models else None
     chosen = chosen_device(request.device, plan.board)
     if npu and (not chosen or chosen.kind == "qemu"):
-        return _simulated_verdict(plan, npu.simulator, store)
+        simulated = _simulated_verdict(plan, npu.simulator, store)
+        if plan.spec.tests and simulated.status == "passed":
+            reason = "the simulator runs models alone, and the bundle's tests need the board"
+            return dataclasses.replace(simulated, status="not run", reason=reason, fix="name it with device=")
+        return simulated
     try:
         device = open_device(request.device, plan.board, store)
     except Unavailable as error:
         return Verdict(status="not run", reason=error.cause, fix=error.fix)
     agreements: dict[str, Agreement] = {}
-    loader = ""
+    loader = started = ""
+    tests: list[str] = []
 
     def verdict(status: Status, reason: str = "", fix: str = "") -> Verdict:
         return Verdict(
@@ -81,6 +89,8 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
             fix=fix,
             models=agreements,
             loader=loader,
+            started=started,
+            tests=tuple(tests),
             where=device.name,
             emulated=device.emulated,
         )
@@ -89,17 +99,24 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
         unpack(plan.archive, Path(scratch))
         folder = Path(scratch, plan.name)
         try:
-            bundle = trial_copy(plan, device, folder)
+            # Models are run by model_run on their samples, which the archive may omit.
+            apart = bool(plan.models) and plan.runnable != plan.staged
+            bundle = trial_copy(plan, device, plan.runnable.path if apart else folder)
             terminal.announce("verify", f"{plan.name} on {device.name}")
             with terminal.Progress(f"verify {plan.name}"):
                 for model in plan.models:
                     outputs = Path(tempfile.mkdtemp(dir=scratch))
                     run_model(device, bundle, Run(model=model.model.name, outputs=outputs))
                     agreements[model.model.name] = compare_outputs(model, outputs)
+                if apart:
+                    bundle = trial_copy(plan, device, folder)
                 if not plan.models:
-                    _start_programs(device, bundle)
+                    started = _start_programs(plan, device, bundle)
                 if isinstance(device, Transport):
                     loader = str(load_everything(device, plan.board, folder, bundle))
+                    tests.extend(run_tests(plan, device, bundle))
+                elif plan.spec.tests:
+                    raise UserError(f"{device.name} cannot run the bundle's tests", "use ssh or adb")
         except ProgramFailed as error:
             if device.emulated and (library := _board_library_missed(folder, error.cause)):
                 fix = "give the board a 'sysroot' that has it, or name the board itself with device="
@@ -126,7 +143,7 @@ def _simulated_verdict(plan: BundlePlan, simulator: str, store: Store) -> Verdic
         packed = file_hashes(Path(scratch, plan.name, "models"))
     for model in plan.models:
         name, compiled = model.model.name, model.objects.step.folder
-        measured = read_json(plan_measurement(model, plan.board, plan.staged, store).path)
+        measured = read_json(plan_measurement(model, plan.board, plan.runnable, store).path)
         agreements[name] = dataclasses.replace(
             compare_outputs(model, compiled / "simulated/sample"),
             passed=not measured["missed"],
@@ -145,12 +162,17 @@ def _simulated_verdict(plan: BundlePlan, simulator: str, store: Store) -> Verdic
     )
 
 
-def _start_programs(device: Transport | RunningServer, bundle: str) -> None:
+def _start_programs(plan: BundlePlan, device: Transport | RunningServer, bundle: str) -> str:
     if isinstance(device, RunningServer):
         raise UserError(f"{device.name} can only verify a model", "add model=, or use ssh or adb")
-    run_program(device, bundle, "model_run", ["--help"])
-    with rpc_server(device, bundle):
-        pass
+    started = []
+    if "model_run" not in plan.spec.omit:
+        run_program(device, bundle, "model_run", ["--help"])
+        started.append("model_run starts")
+    if "tvm_rpc" not in plan.spec.omit:
+        with rpc_server(device, bundle):
+            started.append("tvm_rpc listens")
+    return " and ".join(started)
 
 
 def _board_library_missed(folder: Path, printed: str) -> str:
@@ -163,8 +185,9 @@ def verdict_text(name: str, verdict: Verdict) -> str:
     lines = [f"{verdict.status}: {name}" + (f" on {verdict.where}" if verdict.where else "")]
     lines += [f"  {model}: {result.summary}" for model, result in verdict.models.items() if result.passed]
     lines += [f"  loader: {verdict.loader}"] if verdict.loader else []
+    lines += [f"  test passed: {test}" for test in verdict.tests]
     if verdict.status != "passed":
         lines += [f"  why: {verdict.reason}", "  fix: " + verdict.fix.replace("\n", "\n       ")]
     elif not verdict.models:
-        lines.append("  model_run starts and tvm_rpc listens; there is no model to compare")
+        lines.append("  " + "; ".join(filter(None, (verdict.started, "there is no model to compare"))))
     return "\n".join(lines)

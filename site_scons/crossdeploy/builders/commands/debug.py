@@ -1,7 +1,6 @@
 from __future__ import annotations
 
-import shlex
-
+from crossdeploy.builders.commands._arguments import program_arguments
 from crossdeploy.builders.session import Job, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core.errors import UserError
@@ -21,10 +20,7 @@ VARIABLES = (
 
 def plan(session: Session) -> Job:
     values = session.values
-    try:
-        arguments = shlex.split(values["args"])
-    except ValueError as error:
-        raise UserError(f"cannot read args=: {error}", "quote its words as in a shell") from None
+    arguments = program_arguments(values)
     if (script := values.path("script")) and not script.is_file():
         raise UserError(f"there is no file {shown(script)}", "check the path")
     bundle = session.bundle()

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from crossdeploy.builders.commands.fetch import fetch_all
+from crossdeploy.builders.commands.fetch import fetch_all, uses_matrix
 from crossdeploy.builders.commands.nightly import MATRIX
 from crossdeploy.builders.session import Job, Session
 from crossdeploy.core import terminal
@@ -15,7 +15,7 @@ def plan(session: Session) -> Job:
     lock = session.store.lock
 
     def run() -> None:
-        for line in lock.write(keep_others=bool(session.values["target"])):
+        for line in lock.write(keep_others=not uses_matrix(session)):
             terminal.say(line)
         terminal.say(f"locked: {shown(lock.path)}; commit it")
 

@@ -32,6 +32,8 @@ def plan(session: Session) -> Job:
         raise UserError(f"port cannot be '{port}'", "give a number up to 65535")
     tracker = parse_address(values["tracker"], "tracker") if values["tracker"] else None
     bundle = session.bundle()
+    if "tvm_rpc" in bundle.spec.omit:
+        raise UserError(f"{bundle.name} has no tvm_rpc to start", "take it out of omit", bundle.spec.place)
     chosen_device(session.request.device, bundle.board)
     refuse_fallback(bundle)
     key = values["key"] or (bundle.board.name if tracker else "")

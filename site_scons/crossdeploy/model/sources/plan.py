@@ -14,7 +14,7 @@ from crossdeploy.config.source import Source
 from crossdeploy.core.digests import data_digest, file_digest, path_digest
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
-from crossdeploy.core.steps import Built, Pinned, Step
+from crossdeploy.core.steps import Built, Pinned, Reading, Step
 from crossdeploy.model.sources.frameworks import BY_SUFFIX, PYTORCH, TENSORFLOW, Framework
 from crossdeploy.provision.store import Store
 
@@ -112,7 +112,7 @@ def _framework(model: Model, file: Path | None) -> Framework | None:
 
 def _facts(source: Source) -> dict[str, Any]:
     if source.path:
-        return {"file": source.path.name, "sha256": path_digest(source.path)}
+        return {"file": source.path.name, "sha256": Reading(source.path, path_digest)}
     if source.url:
         # The manifest is public: no password, signed query or folder of this machine goes into it.
         url = urlsplit(source.url)

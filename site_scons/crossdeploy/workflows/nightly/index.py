@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.core import process
 from crossdeploy.core.digests import path_digest
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, replacing
@@ -37,6 +40,45 @@ def fails_the_run(cell: Entry) -> bool:
     return cell["status"] == "failed" or (cell["status"] == "unavailable" and not cell["optional"])
 
 
+def first_with_message(cells: Sequence[Entry]) -> dict[str, Entry]:
+    """Return the cell that states each message in full. One fault often stops many cells."""
+    first: dict[str, Entry] = {}
+    for cell in sorted(cells, key=lambda cell: not fails_the_run(cell)):
+        first.setdefault(cell["message"], cell)
+    return first
+
+
+def run_facts(project: Path, started: datetime.datetime) -> dict[str, Any]:
+    """Return when a run began, how long it has taken, and the project's commit if it is under Git."""
+    commit = ""
+    if shutil.which("git"):
+        argv = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+        commit = process.run(argv, cwd=project, env=os.environ, check=False).stdout.strip()
+    seconds = (datetime.datetime.now(datetime.UTC) - started).total_seconds()
+    return {"commit": commit, "date": f"{started:%Y-%m-%d %H:%M} UTC", "seconds": round(seconds, 1)}
+
+
+def _joined_facts(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Shards run side by side, so the whole takes as long as the slowest."""
+    if not runs:
+        return {}
+    return {
+        "commit": ", ".join(dict.fromkeys(run["commit"] for run in runs)),
+        "date": min(run["date"] for run in runs),
+        "seconds": max(run["seconds"] for run in runs),
+    }
+
+
+def duration_text(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{seconds:.1f} s"
+
+
+def is_inside(name: str) -> bool:
+    """Say whether a name from an index, which may come from elsewhere, stays inside its folder."""
+    return {"", ".", ".."}.isdisjoint(name.split("/"))
+
+
 def read_index(path: Path) -> dict[str, Any]:
     path = path / INDEX if path.is_dir() else path
     fix = "give the index.json that 'scons nightly' wrote, or its folder"
@@ -62,8 +104,8 @@ def _is_cell(cell: object) -> bool:
     )
 
 
-def merge(folders: Sequence[Path], out: Path) -> list[Entry]:
-    """Return the cells of all shards, with their archives checked and gathered in `out`."""
+def merge(folders: Sequence[Path], out: Path) -> tuple[list[Entry], dict[str, Any]]:
+    """Return the cells and the facts of all shards, with their archives checked and gathered in `out`."""
     shards = sorted(((read_index(folder), folder) for folder in folders), key=lambda pair: pair[0]["shard"])
     found = [index["shard"] for index, _ in shards]
     count = found[0][1]
@@ -77,8 +119,14 @@ def merge(folders: Sequence[Path], out: Path) -> list[Entry]:
     for index, folder in shards:
         for cell in index["cells"]:
             for name, digest in cell.get("bundle", {}).get("archives", {}).items():
-                _gather(folder if folder.is_dir() else folder.parent, Path(name).name, digest, out)
-    return [cell for index, _ in shards for cell in index["cells"]]
+                _gather(
+                    folder if folder.is_dir() else folder.parent,
+                    name if is_inside(name) else Path(name).name,
+                    digest,
+                    out,
+                )
+    cells = [cell for index, _ in shards for cell in index["cells"]]
+    return cells, _joined_facts([index["run"] for index, _ in shards if index.get("run")])
 
 
 def _gather(folder: Path, name: str, digest: str, out: Path) -> None:

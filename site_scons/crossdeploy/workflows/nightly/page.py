@@ -11,7 +11,13 @@ from urllib.parse import quote
 
 from crossdeploy.bundle.tree import render_tree
 from crossdeploy.core.terminal import size_text
-from crossdeploy.workflows.nightly.index import STATUSES, Entry, fails_the_run
+from crossdeploy.workflows.nightly.index import (
+    STATUSES,
+    Entry,
+    duration_text,
+    fails_the_run,
+    first_with_message,
+)
 
 _PARTS = ("models", "libraries", "programs", "other")
 _MARKS = {"passed": "✓", "not run": "○", "unavailable": "∅", "failed": "✗"}
@@ -39,6 +45,7 @@ def render_page(index: Mapping[str, Any]) -> str:
     totals = " · ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status])
     gone = [_tag("p", "No longer in the matrix: " + ", ".join(index["gone"]))] if index["gone"] else []
     worst_first = sorted(cells, key=lambda cell: not fails_the_run(cell))
+    first_with = first_with_message(cells)
     head = _tag(
         "head",
         _Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width">'),
@@ -50,11 +57,20 @@ def render_page(index: Mapping[str, Any]) -> str:
         "body",
         _tag("h1", title + shard),
         _tag("p", totals),
+        *_run(index.get("run")),
         _matrix(cells),
         *gone,
-        *map(_section, worst_first),
+        *(_section(cell, first_with[cell["message"]]) for cell in worst_first),
     )
     return f"<!doctype html>\n{_tag('html', head, body, lang='en')}\n"
+
+
+def _run(facts: Mapping[str, Any] | None) -> list[_Html]:
+    if not facts:
+        return []
+    commit = facts["commit"] and f"commit {facts['commit']}"
+    parts = (commit, f"started {facts['date']}", f"took {duration_text(facts['seconds'])}")
+    return [_tag("p", " · ".join(filter(None, parts)))]
 
 
 def _badge(cell: Entry) -> _Html:
@@ -63,7 +79,8 @@ def _badge(cell: Entry) -> _Html:
 
 
 def _column(cell: Entry) -> tuple[str, str]:
-    return cell["model"] or "runtime", " ".join(filter(None, (cell["backend"], cell["precision"])))
+    heading = " ".join(filter(None, (cell.get("name"), cell["model"]))) or "runtime"
+    return heading, " ".join(filter(None, (cell["backend"], cell["precision"])))
 
 
 def _matrix(cells: Sequence[Entry]) -> _Html:
@@ -90,11 +107,20 @@ def _matrix(cells: Sequence[Entry]) -> _Html:
     return _tag("div", _tag("table", header, *rows), class_="matrix")
 
 
-def _section(cell: Entry) -> _Html:
+def _section(cell: Entry, first: Entry) -> _Html:
+    """`first` is the first cell on the page with the same message."""
     parts = [_tag("h2", cell["id"], " ", _badge(cell))]
     bundle = cell.get("bundle")
     heading = [_tag("h3", "Agreement with the reference")] if bundle else []
-    parts += [*heading, _tag("pre", cell["message"])]
+    if first is cell or cell["status"] == "passed":
+        parts += [*heading, _tag("pre", cell["message"])]
+    else:
+        parts.append(
+            _tag("p", "For the same reason as ", _tag("a", first["id"], href="#" + quote(first["id"])))
+        )
+    if seconds := cell.get("seconds"):
+        times = (f"{stage} {duration_text(taken)}" for stage, taken in seconds.items())
+        parts.append(_tag("p", "Time: " + ", ".join(times)))
     if bundle:
         parts += [_tag("p", notice, class_="notice") for notice in bundle["notices"]]
         link = _tag("a", bundle["archive"], href=quote(bundle["archive"]))

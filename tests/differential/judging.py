@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import onnx
 from onnx.reference import ReferenceEvaluator
 
 from crossdeploy.core.errors import UserError
@@ -47,9 +48,17 @@ def standard(case):
     if any(node.op_type in mistaken for node in case.model.graph.node):
         return None
     try:
-        return [np.asarray(output) for output in ReferenceEvaluator(case.model).run(None, case.inputs)]
+        outputs = ReferenceEvaluator(case.model).run(None, case.inputs)
     except Exception:
         return None
+    # NumPy widens some sums, so the types are taken from the schemas.
+    codes = [
+        item.type.tensor_type.elem_type for item in onnx.shape_inference.infer_shapes(case.model).graph.output
+    ]
+    return [
+        np.asarray(output, onnx.helper.tensor_dtype_to_np_dtype(code) if code else None)
+        for output, code in zip(outputs, codes, strict=True)
+    ]
 
 
 def judge(name):

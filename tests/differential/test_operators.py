@@ -1,13 +1,32 @@
 """A slice of the differential run, and the cases that once showed a fault."""
 
+import pytest
+
 from crossdeploy.compiler.frontend.importer import supported_operators
 from differential import cases, judging
 from differential.recipes import RECIPES
 
+# One case of each operator, so that opsets and types vary from one to the next, and a few graphs.
+SLICE = [
+    *(f"{operator}-{position % 8}" for position, operator in enumerate(sorted(RECIPES))),
+    *(f"{kind}-{index}" for kind in (cases.GRAPH, cases.SELECTED) for index in range(6, 14)),
+]
+ONCE_WRONG = """AffineGrid-2 ArgMax-1 Cast-1 Celu-1 Max-5 MaxPool-17 NonZero-3 ReduceL1-0
+    ReduceMean-1 Resize-18 RoiAlign-1 ScatterElements-6 ScatterND-7"""
 
-def assert_passes(name):
+
+@pytest.mark.ci
+@pytest.mark.parametrize("name", SLICE)
+def test_a_slice_of_the_long_run(name):
     result = judging.judge(name)
-    assert result["outcome"] == "passed", f"{name}: {result}"
+    assert result["outcome"] not in judging.FAULTS, result["detail"]
+    assert result["outcome"] == "passed" or not result["runs"], result["detail"]
+
+
+@pytest.mark.parametrize("name", ONCE_WRONG.split())
+def test_cases_that_once_showed_a_fault(name):
+    result = judging.judge(name)
+    assert result["outcome"] == "passed", result["detail"]
 
 
 def test_every_operator_that_we_claim_has_a_recipe():

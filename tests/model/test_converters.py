@@ -55,6 +55,12 @@ def test_positions_that_are_not_finite_stay_inside_the_image():
     assert (region == 0).all() and (sampled == 1).all()
 
 
+def test_a_region_in_an_image_that_does_not_exist_is_an_error():
+    inputs = {"x": np.ones((2, 1, 4, 4), np.float32), "boxes": np.float32([[2, 0, 0, 3, 3]])}
+    with pytest.raises(Exception, match="node 'y': the index 2 is out of range"):
+        run([node("MaxRoiPool", "x boxes", "y", pooled_shape=[2, 2])], inputs, "y")
+
+
 def test_rows_of_minus_infinity_integers_truth_values_and_a_node_called_main():
     nodes = [
         node("ArgMax", "x", "first", axis=1, name="main"),
@@ -88,8 +94,14 @@ def test_sums_over_no_rows():
         node("ReduceProd", "rows", "product"),
         node("Transpose", "rows", "columns"),
         node("MatMul", "columns rows", "square"),
+        node("Gemm", "rows rows offset", "general", transA=1, alpha=2.0, beta=3.0),
     ]
-    assert_agrees(nodes, {"x": seeded()(3, 2), "keep": np.zeros(3, bool)}, "sum product square")
+    assert_agrees(
+        nodes,
+        {"x": seeded()(3, 2), "keep": np.zeros(3, bool)},
+        "sum product square general",
+        {"offset": np.float32([1, 2])},
+    )
 
 
 def test_softplus_and_mish_keep_their_digits_far_below_zero():
@@ -145,7 +157,7 @@ def test_onnx_runtimes_own_format_is_named(tmp_path):
     options.optimized_model_filepath = str(tmp_path / "net.ort")
     onnxruntime.InferenceSession(tiny_classifier(tmp_path).with_suffix(".onnx"), options)
     (tmp_path / "named.yaml").write_text("source: {path: net.ort}")
-    for name in ("named.yaml",):
+    for name in ("net.ort", "named.yaml"):
         with pytest.raises(UserError, match=r"ONNX Runtime's own \.ort format"):
             road.check(tmp_path / name)
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from crossdeploy.config.documents import Catalog
+from crossdeploy.config.documents import SUFFIXES, Catalog
 from crossdeploy.config.nodes import Node
 from crossdeploy.config.source import Source, read_source
 from crossdeploy.core import generated
@@ -111,10 +112,18 @@ class Model:
     file: Path = field(compare=False)
 
 
+def _is_binary(path: Path) -> bool:
+    """Such a file is a model in some format, and whoever reads it can say which."""
+    if path.suffix.lower() in ("", *SUFFIXES) or not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(re.search(rb"[\x01-\x08]|\0\0", file.read(512)))
+
+
 def load_model(catalog: Catalog, name: str | Path) -> Model:
     """Load a model by its name, or by the path to its YAML file or to the model itself."""
     path = Path(name).expanduser().absolute()
-    if path.suffix.lower() in MODEL_SUFFIXES or (path / "saved_model.pb").is_file():
+    if path.suffix.lower() in MODEL_SUFFIXES or (path / "saved_model.pb").is_file() or _is_binary(path):
         if not (path.exists() or generated.is_generated(path)):
             raise generated.NoSuchFile(f"there is no model file {shown(path)}", "check the path")
         return Model(name=path.stem, source=Source(path=path), signature=Signature(file=path), file=path)

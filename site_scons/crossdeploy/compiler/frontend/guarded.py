@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax, tirx
+from tvm import relax, te, tirx
 
 from crossdeploy.compiler.frontend import guard_calls
+from crossdeploy.compiler.frontend.converters.operands import shape_of
 from crossdeploy.compiler.frontend.value_ranges import Range
 from crossdeploy.model.graph.values import Unsupported
 
 OPERATORS = ("Div", "Gather", "GatherElements", "GatherND", "Mod", "ScatterElements", "ScatterND")
-# For operators that TVM converts: each operand of indices, and the operand whose rows they count.
-_ROW_INDICES = {"RoiAlign": {2: 0}}
 
 
 def convert(
@@ -36,6 +35,12 @@ def convert(
     indices = valid_indices(builder, inputs[1], sizes, ranges[1])
     axis %= data.ty.ndim
     reduction = attributes.get("reduction", b"none").decode().replace("none", "update")
+    if reduction != "update" and str(data.ty.dtype) == "bool":
+        # As numbers, the sum of truth values is their maximum, and the product their minimum.
+        numbers = [builder.emit(relax.op.astype(x, "uint8")) for x in (data, inputs[2])]
+        as_extreme = {**attributes, "reduction": b"max" if reduction in ("add", "max") else b"min"}
+        result = convert(builder, kind, [numbers[0], inputs[1], numbers[1]], as_extreme, ranges)
+        return relax.op.astype(result, "bool")
     if kind == "Gather":
         return relax.op.take(data, indices, axis)
     if kind == "GatherND":
@@ -51,20 +56,40 @@ def convert(
             raise Unsupported(f"its indices are larger than its data along axis {other}")
     if kind == "GatherElements":
         return relax.op.gather_elements(data, indices, axis)
-    return relax.op.scatter_elements(data, indices, inputs[2], axis, reduction)
+    pairs = enumerate(zip(shape_of(indices), shape_of(data), strict=True))
+    if all(
+        other == axis or (isinstance(a, int) and isinstance(b, int) and a == b) for other, (a, b) in pairs
+    ):
+        return relax.op.scatter_elements(data, indices, inputs[2], axis, reduction)
+    # TVM's ScatterElements takes the indices to be as large as the data along every other axis.
+    return relax.op.scatter_nd(data, builder.emit_te(_coordinates, indices, axis), inputs[2], reduction)
+
+
+def _coordinates(indices: te.Tensor, axis: int) -> te.Tensor:
+    def coordinate(*index: Any) -> Any:
+        *place, wanted = index
+        result = indices[tuple(place)]
+        for other, position in enumerate(place):
+            if other != axis:
+                result = tirx.Select(wanted == other, position.astype("int64"), result)
+        return result
+
+    return te.compute([*indices.shape, indices.ndim], coordinate)
 
 
 def guard_operands(
     builder: relax.BlockBuilder, kind: str, inputs: Sequence[Any], ranges: Sequence[Range | None]
 ) -> list[Any]:
-    guarded = list(inputs)
-    for position, table in _ROW_INDICES.get(kind, {}).items():
-        if position < len(inputs) and inputs[position] is not None:
-            rows = inputs[table].ty.shape.values[0]
-            guarded[position] = valid_indices(
-                builder, inputs[position], [rows], ranges[position], wraps=False
-            )
-    return guarded
+    """Return the operands, the third of which then says in which image each region lies."""
+    if kind not in ("RoiAlign", "MaxRoiPool"):
+        return list(inputs)
+    image, boxes, batch = *inputs[:2], [inputs[0].ty.shape.values[0]]
+    if kind == "RoiAlign":
+        return [image, boxes, valid_indices(builder, inputs[2], batch, ranges[2], wraps=False)]
+    owners = builder.emit_te(
+        lambda rows: te.compute(rows.shape[:1], lambda i: rows[i, 0].astype("int64")), boxes
+    )
+    return [image, boxes, valid_indices(builder, owners, batch, None, wraps=False)]
 
 
 def valid_indices(

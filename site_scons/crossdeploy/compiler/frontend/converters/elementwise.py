@@ -10,14 +10,13 @@ from onnx import helper
 from tvm import relax, te, tirx, topi
 
 from crossdeploy.compiler.frontend.converters import narrow_types
+from crossdeploy.compiler.frontend.converters.bounds import bounded
 from crossdeploy.compiler.frontend.converters.operands import (
     Attributes,
     Converter,
     dtype_of,
-    is_constant,
     is_float,
     number,
-    suits_our_kernels,
 )
 from crossdeploy.model.graph.values import Unsupported
 
@@ -83,46 +82,9 @@ def _remainder(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attri
     return builder.emit_te(kernel, *spread, primfunc_name_hint="remainder")
 
 
-def _bounded(builder: relax.BlockBuilder, x: Any, low: Any = None, high: Any = None) -> Any:
-    """Clip, keeping NaN. Our kernels do; TVM's maximum and minimum lose it from their first operand."""
-    result = x = builder.normalize(x)
-    if low is not None:
-        result = relax.op.maximum(result, low)
-    if high is not None:
-        result = relax.op.minimum(result, high)
-    if is_float(x) and not suits_our_kernels(builder.normalize(result)):
-        return relax.op.where(relax.op.isnan(x), x, result)
-    return result
-
-
-def _clip(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
-    x, *bounds = inputs
-    if suits_our_kernels(x) and all(bound is None or is_constant(bound) for bound in bounds):
-        return NotImplemented
-    if is_float(x):  # a bound that is NaN is no bound
-        bounds = [
-            bound if bound is None else relax.op.where(relax.op.isnan(bound), number(none, x), bound)
-            for bound, none in zip(bounds, (-np.inf, np.inf), strict=False)
-        ]
-    return _bounded(builder, x, *bounds)
-
-
-def _relu(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
-    (x,) = inputs
-    return relax.op.nn.relu(x) if suits_our_kernels(x) else _bounded(builder, x, number(0, x))
-
-
-def _hard_sigmoid(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
-    (x,) = inputs
-    if suits_our_kernels(x):
-        return NotImplemented
-    line = x * number(attributes["alpha"], x) + number(attributes["beta"], x)
-    return _bounded(builder, line, number(0, x), number(1, x))
-
-
 def _selu(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
     (x,) = inputs
-    below = relax.op.exp(_bounded(builder, x, high=number(0, x))) - number(1, x)
+    below = relax.op.exp(bounded(builder, x, high=number(0, x))) - number(1, x)
     return (relax.op.nn.relu(x) + below * number(attributes["alpha"], x)) * number(attributes["gamma"], x)
 
 
@@ -156,12 +118,7 @@ CONVERTERS: dict[str, Converter] = {
     "BitCast": _bit_cast,
     "BitShift": _bit_shift,
     "Cast": _cast,
-    "Clip": _clip,
     "Equal": _equal,
-    "HardSigmoid": _hard_sigmoid,
-    "Max": lambda builder, inputs, attributes: _bounded(builder, inputs[0], low=inputs[1]),
-    "Min": lambda builder, inputs, attributes: _bounded(builder, inputs[0], high=inputs[1]),
-    "Relu": _relu,
     "Mish": _mish,
     "Mod": _remainder,
     "PRelu": _prelu,

@@ -158,6 +158,29 @@ def _global_max_pool(builder: relax.BlockBuilder, inputs: list[Any], attributes:
     return _extreme(True, builder, inputs[0], list(range(2, inputs[0].ty.ndim)), True)
 
 
+def _max_pool(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+    """Only plain windows get this far: the preparation has taken apart all others."""
+    (x,), kernel = inputs, attributes["kernel_shape"]
+    if not is_float(x) or (suits_our_kernels(x) and len(kernel) <= 2):
+        return NotImplemented
+    rank, worst = len(kernel), _worst(dtype_of(x), largest=True)
+    strides, pads = attributes.get("strides") or [1] * rank, attributes.get("pads") or [0] * 2 * rank
+    largest = te.comm_reducer(lambda best, value: tirx.max(best, value), lambda dtype: worst)
+
+    def pool(data: te.Tensor) -> te.Tensor:
+        padded = topi.nn.pad(data, [0, 0, *pads[:rank]], [0, 0, *pads[rank:]], worst)
+        taps = [te.reduce_axis((0, size), f"tap{axis}") for axis, size in enumerate(kernel)]
+        counts = [(padded.shape[2 + axis] - kernel[axis]) // strides[axis] + 1 for axis in range(rank)]
+
+        def element(*index: Any) -> Any:
+            place = [index[2 + axis] * strides[axis] + taps[axis] for axis in range(rank)]
+            return largest(padded[(*index[:2], *place)], taps)
+
+        return te.compute([*data.shape[:2], *counts], element)
+
+    return builder.emit_te(pool, x, primfunc_name_hint="max_pool")
+
+
 def _position(largest: bool, builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
     (x,) = inputs
     if attributes.get("select_last_index"):
@@ -248,14 +271,31 @@ def _matmul(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attribut
     return relax.op.matmul(*(builder.emit_te(longer, x, axis) for x, axis in zip(inputs, axes, strict=True)))
 
 
+def _gemm(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+    if is_static(inputs[0]):
+        return NotImplemented
+    a, b = (
+        builder.normalize(relax.op.permute_dims(x)) if attributes[f"trans{side}"] else x
+        for x, side in zip(inputs, "AB", strict=False)
+    )
+    result = _matmul(builder, [a, b], {})
+    if attributes["alpha"] != 1:
+        result = result * number(attributes["alpha"], a)
+    if len(inputs) < 3 or not attributes["beta"]:
+        return result
+    return result + (inputs[2] if attributes["beta"] == 1 else inputs[2] * number(attributes["beta"], a))
+
+
 CONVERTERS: dict[str, Converter] = {
     **{name: functools.partial(_reduce, reduction) for name, reduction in _REDUCTIONS.items()},
     "ArgMax": functools.partial(_position, True),
     "ArgMin": functools.partial(_position, False),
     "CumSum": _cumulative_sum,
+    "Gemm": _gemm,
     "GlobalMaxPool": _global_max_pool,
     "Hardmax": _hardmax,
     "LRN": _response_norm,
     "LayerNormalization": _layer_norm,
     "MatMul": _matmul,
+    "MaxPool": _max_pool,
 }

@@ -80,6 +80,36 @@ def _roi_align(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attri
     return builder.emit_te(kernel, *inputs, primfunc_name_hint="roi_align")
 
 
+def _roi_pool(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+    bins, dtype = attributes["pooled_shape"], dtype_of(inputs[0])
+
+    def pixel(corner: Any) -> Any:
+        position = _clamped(corner * tirx.const(attributes["spatial_scale"], dtype), -_FAR / 2, _FAR / 2)
+        return tirx.Select(position < 0, tirx.ceil(position - 0.5), tirx.floor(position + 0.5))
+
+    def side(boxes: te.Tensor, box: Any, axis: int, place: Any, size: Any) -> tuple[Any, Any, Any]:
+        """Return the loop over a bin's pixels, the index that it reaches, and whether it has any."""
+        first, last = (pixel(boxes[box, corner - axis]) for corner in (2, 4))
+        step = tirx.max(last - first + 1, 1) / bins[axis]
+        edges = tirx.floor(place.astype(dtype) * step), tirx.ceil((place + 1).astype(dtype) * step)
+        start, stop = (_inside((first + edge).astype("int64"), size + 1) for edge in edges)
+        loop = te.reduce_axis((0, tirx.max(stop - start, 1)), f"pixel{axis}")
+        return loop, _inside(start + loop, size), stop > start
+
+    def kernel(image: te.Tensor, boxes: te.Tensor, batches: te.Tensor) -> te.Tensor:
+        def element(box: Any, channel: Any, row: Any, column: Any) -> Any:
+            sides = [
+                side(boxes, box, axis, at, image.shape[2 + axis]) for axis, at in enumerate((row, column))
+            ]
+            loops, (y, x), filled = zip(*sides, strict=True)
+            value = tirx.Select(tirx.all(*filled), image[batches[box], channel, y, x], tirx.const(0, dtype))
+            return te.max(value, list(loops))
+
+        return te.compute([boxes.shape[0], image.shape[1], *bins], element)
+
+    return builder.emit_te(kernel, *inputs, primfunc_name_hint="roi_pool")
+
+
 def _weight(mode: str, distance: Any) -> Any:
     one = tirx.const(1, str(distance.ty.dtype))
     if mode == "nearest":
@@ -140,4 +170,8 @@ def _grid_sample(builder: relax.BlockBuilder, inputs: list[Any], attributes: Att
     return builder.emit_te(kernel, inputs[0], *tables, primfunc_name_hint="grid_sample")
 
 
-CONVERTERS: dict[str, Converter] = {"GridSample": _grid_sample, "RoiAlign": _roi_align}
+CONVERTERS: dict[str, Converter] = {
+    "GridSample": _grid_sample,
+    "MaxRoiPool": _roi_pool,
+    "RoiAlign": _roi_align,
+}

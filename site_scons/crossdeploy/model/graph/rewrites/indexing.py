@@ -107,6 +107,11 @@ def _extract_features(call: Call) -> Any:
     return (x.unsqueeze(0) if x.rank == 1 else x).take(indices.reshape(-1), -1)
 
 
+def _scatter(call: Call) -> Any:
+    data, _, updates = call.operands
+    return data if 0 in (updates.dims or ()) else NotImplemented
+
+
 def _tensor_scatter(call: Call) -> Any:
     cache, update, starts = call.inputs(3)
     axis = call.get("axis", -2) % cache.rank
@@ -126,6 +131,8 @@ REWRITES: dict[str, Rewrite] = {
     "OneHot": _one_hot,
     "Pad": _pad,
     "ReverseSequence": _reverse_sequence,
+    "ScatterElements": _scatter,
+    "ScatterND": _scatter,
     "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "TensorScatter": _tensor_scatter,

@@ -20,7 +20,7 @@ DECLARED = "#include <string>\nnamespace vision { int load(const std::string&); 
             "_ZN6vision3NetC1ERKSt6vectorIiE",
             "GCC's libstdc++",
         ),
-        (LOAD, "_ZN6vision4loadERKSs", "libstdc++'s old ABI (_GLIBCXX_USE_CXX11_ABI=0)"),
+        (LOAD, "_ZN6vision4loadERKSs", "libstdc++'s old ABI"),
         ("_ZN6vision4loadERKSs", LOAD, "GCC's libstdc++"),
         (LOAD, "_ZN6vision4loadERKNSt6__ndk112basic_stringIcEE", "the NDK's libc++"),
         ("vision::load(int)", LOAD, None),
@@ -44,6 +44,7 @@ def test_the_audit_and_the_link_both_name_the_toolchain_to_use(board):
     )
     output = board.refusal("libraries: [vendor/libuse.so, vendor/libvision.so]")
     assert "lib/libuse.so: error: it and libvision.so have different C++ libraries" in output
+    assert "defines vision::load for GCC's libstdc++, but it is compiled for LLVM's libc++" in output
     assert "'toolchain: gcc-arm64'" in output
 
     board.project.write("app.cc", DECLARED + "int main() { return vision::version().size(); }")
@@ -56,5 +57,5 @@ def test_the_audit_and_the_link_both_name_the_toolchain_to_use(board):
         """,
     )
     output = board.refusal("library_dirs: vendor")
-    assert "libvision.so defines vision::version() for GCC's libstdc++" in output
+    assert "libvision.so defines vision::version for GCC's libstdc++" in output
     assert "'toolchain: gcc-arm64'" in output

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from crossdeploy.device.loading import load_everything
+from crossdeploy.device.local import Local
 from crossdeploy.device.qemu import Qemu
 from crossdeploy.device.transport import ProgramFailed
 from support.elves import library, program
@@ -62,3 +63,29 @@ def test_a_file_that_the_loader_refuses_outright(load):
     plugin.write_bytes(plugin.read_bytes()[:7] + b"\x09" + plugin.read_bytes()[8:])
     with pytest.raises(ProgramFailed, match="OS ABI invalid"):
         load()
+
+
+# What bionic's linker_main.cpp prints. A phone is not at hand, so this shows only how we drive its loader.
+LINKER = """#!/bin/sh
+case "$1 $2" in
+  "--help ") echo "Usage: linker64 {option}PROGRAM" ;;
+  "--list "*/libplugin.so)
+    echo 'CANNOT LINK EXECUTABLE "x": cannot locate symbol "host" referenced by "x"...' >&2
+    exit 1 ;;
+  "--list "*) ;;
+  *) exit 2 ;;
+esac
+"""
+
+
+def test_a_phones_loader_is_asked_if_it_can_list(load, board_from, device_store, tmp_path, monkeypatch):
+    load()
+    linker, board = tmp_path / "linker64", board_from("extends: android-arm64")
+    monkeypatch.setattr("crossdeploy.device.loading._android_loader", lambda board: str(linker))
+    linker.touch(0o755)
+    linker.write_text(LINKER.format(option=""))
+    loaded = load_everything(Local(device_store), board, load.folder, str(load.folder))
+    assert not loaded.files and "only from Android 11" in str(loaded)
+    linker.write_text(LINKER.format(option="[--list] "))
+    with pytest.raises(ProgramFailed, match=r'(?s)^error: lib/libplugin.so does not load.*symbol "host"'):
+        load_everything(Local(device_store), board, load.folder, str(load.folder))

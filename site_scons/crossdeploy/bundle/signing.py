@@ -70,6 +70,8 @@ def _refusal(key: Path, printed: str) -> UserError:
     elif b"\r" in text or not (text.startswith(b"-----") and text.endswith(b"\n")):
         cause = "this key has Windows line ends, text before its first line, or no newline after its last"
         fix = "save it as ssh-keygen wrote it"
+    elif "No user exists" in printed:
+        cause, fix = "ssh-keygen does not run for a user id that has no name", "add this user to /etc/passwd"
     elif "passphrase" in printed:
         cause, fix = "this key has a passphrase", f"hand it to the agent first: ssh-add {shown(key)}"
     else:

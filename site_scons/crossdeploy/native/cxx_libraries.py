@@ -17,7 +17,8 @@ from pathlib import Path
 from crossdeploy.core.errors import UserError
 
 _GNU = "GCC's libstdc++"
-_OLD_GNU = "libstdc++'s old ABI (_GLIBCXX_USE_CXX11_ABI=0)"
+_OLD_GNU = "libstdc++'s old ABI"
+_OLD_ABI_FLAG = "-D_GLIBCXX_USE_CXX11_ABI=0"
 _LLVM = "LLVM's libc++"
 _NDK = "the NDK's libc++"
 # What each leaves in a name, mangled or not.
@@ -26,6 +27,7 @@ _MARKS = {
     _LLVM: r"St3__1|std::__1::",
     _NDK: r"St6__ndk1|std::__ndk1::",
 }
+_NAMES_SHOWN = 4
 _UNDEFINED = re.compile(r"undefined (?:hidden )?(?:symbol: |reference to [`'])(.+?)'?$", re.MULTILINE)
 _NAME_START = re.compile(r"_ZN?[rVK]*[RO]?")
 
@@ -37,20 +39,20 @@ class Mismatch:
     theirs: str
 
     def cause(self, user: str, library: str) -> str:
-        """The "{}" stands for the symbols."""
+        names = list(dict.fromkeys("::".join(_path(symbol)) for symbol in self.symbols))
+        listed = ", ".join(names[:_NAMES_SHOWN]) + (" and more" if len(names) > _NAMES_SHOWN else "")
         return (
-            f"{user} and {library} have different C++ libraries: {library} defines {{}} for {self.theirs}, "
+            f"{user} and {library} have different C++ libraries: {library} defines {listed} for {self.theirs}, "
             f"but {user} is compiled for {self.ours or 'another'}"
         )
 
     def fix(self, library: str) -> str:
         again = f"or build {library} with the same toolchain, as one of the board's 'packages'"
+        gcc = "use a gcc toolchain, such as 'toolchain: gcc-arm64' in the board file"
         if self.theirs == _GNU:
-            flag = "without -D_GLIBCXX_USE_CXX11_ABI=0"
-            return f"use a gcc toolchain, such as 'toolchain: gcc-arm64' in the board file, {flag}; {again}"
+            return f"{f'compile it without {_OLD_ABI_FLAG}' if self.ours == _OLD_GNU else gcc}; {again}"
         if self.theirs == _OLD_GNU:
-            flag = "-D_GLIBCXX_USE_CXX11_ABI=0" if self.ours == _GNU else "that flag if it needs it"
-            return f"use a gcc toolchain, such as 'toolchain: gcc-arm64', with {flag}; {again}"
+            return f"{gcc}, and compile with {_OLD_ABI_FLAG}; {again}"
         return f"use {'an NDK toolchain' if self.theirs == _NDK else 'the zig toolchain'}; {again}"
 
 
@@ -65,11 +67,15 @@ def find_mismatch(wanted: Iterable[str], defined: Collection[str]) -> Mismatch |
     found: dict[str, tuple[str, str]] = {}
     for symbol, path in paths.items():
         ours, theirs = _library_of([symbol]), _library_of(namesakes[path])
+        if not ours and "Ss" in symbol.partition(path[-1])[2]:
+            ours = _OLD_GNU
         if namesakes[path] and ours and not theirs:
             # Containers have no mark in libstdc++, and only its old std::string is spelt Ss.
             if any("Ss" in name.partition(path[-1])[2] for name in namesakes[path]):
                 theirs = _OLD_GNU
-            elif ours != _GNU and any("St" in name.partition(path[-1])[2] for name in namesakes[path]):
+            elif ours in (_LLVM, _NDK) and any(
+                "St" in name.partition(path[-1])[2] for name in namesakes[path]
+            ):
                 theirs = _GNU
         if theirs and theirs != ours and (ours or _lacks_only_the_tag(symbol, namesakes[path])):
             found[symbol] = ours, theirs
@@ -108,9 +114,7 @@ def explaining_cxx_mismatch(words: Sequence[str]) -> Iterator[None]:
         wanted = _UNDEFINED.findall(error.cause)
         for library in _libraries([*words, *error.cause.split()]) if wanted else ():
             if mismatch := find_mismatch(wanted, _mangled_names(library)):
-                cause = mismatch.cause("this code", library.name).replace(
-                    "{}", ", ".join(mismatch.symbols[:4])
-                )
+                cause = mismatch.cause("this code", library.name)
                 raise UserError(cause, mismatch.fix(library.name), error.place) from None
         raise
 

@@ -40,7 +40,8 @@ _SECOND = {
 }
 # What only some machines can vary: the command that does it, if it works here.
 _DISGUISES = {
-    "user id": ("unshare", "--user", "--map-user=4242", "--map-group=4242"),
+    # That is "nobody": ssh-keygen, which signs, refuses an id that has no name.
+    "user id": ("unshare", "--user", "--map-user=65534", "--map-group=65534"),
     "date": ("faketime", "-f", "+400d"),
 }
 _NOT_COPIED = (".git", "__pycache__", ".sconsign.dblite")

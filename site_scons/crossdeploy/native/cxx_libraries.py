@@ -42,8 +42,8 @@ class Mismatch:
         names = list(dict.fromkeys("::".join(_path(symbol)) for symbol in self.symbols))
         listed = ", ".join(names[:_NAMES_SHOWN]) + (" and more" if len(names) > _NAMES_SHOWN else "")
         return (
-            f"{user} and {library} have different C++ libraries: {library} defines {listed} for {self.theirs}, "
-            f"but {user} is compiled for {self.ours or 'another'}"
+            f"{user} and {library} have different C++ libraries: {library} defines {listed} "
+            f"for {self.theirs}, but {user} is compiled for {self.ours or 'another'}"
         )
 
     def fix(self, library: str) -> str:

@@ -40,6 +40,7 @@ def test_the_real_runtime_and_a_model_build_but_are_not_run(project, ndk):
         assert "-c" in call or "-Wl,-z,common-page-size=16384" in call
     output = project.scons("verify", "target=android-arm64", "model=tiny", fails=True, env=env).output
     assert "not run" in output and "passed" not in output
+    assert "the same kernels built for this machine (it needs Android's own libraries)" in output
 
 
 def test_the_newest_ndk_in_the_sdk_is_found(project, ndk):

@@ -123,7 +123,7 @@ def test_after_each_kind_of_change_the_result_equals_a_clean_build(project, tmp_
             package / "site_scons/crossdeploy/bundle/archive.py", "compresslevel=3", "compresslevel=1 "
         ),
     }
-    words = ["target=mini", f"cache={tmp_path / 'cache'}"]
+    words = ["target=mini", "check=0", f"cache={tmp_path / 'cache'}"]
 
     def archive(*more):
         (name,) = project.scons(*words, *more).archives

@@ -18,7 +18,7 @@ from support.miniature import miniature
 @pytest.fixture
 def mini(project, tmp_path):
     miniature(project)
-    project.words = ["target=mini", f"cache={tmp_path / 'cache'}"]
+    project.words = ["target=mini", "check=0", f"cache={tmp_path / 'cache'}"]
     return project
 
 

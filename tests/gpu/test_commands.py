@@ -17,7 +17,7 @@ MODELS = ("minilm", "mobilenet-untrained", "resnet18")
 
 def test_the_shipped_models_pass_verify(shared, api, tmp_path):
     validation = Validation(tmp_path)
-    asked = ("target=host", f"model={','.join(MODELS)}", f"backend={api}")
+    asked = ("target=host", f"model={','.join(MODELS)}", f"backend={api}", "check=0")
     env = validation.env | {"CROSSDEPLOY_KERNEL_CACHE": "none"}  # to fill it, PoCL would compile twice
     output = shared.scons("verify", *asked, env=env).output
     assert f"passed: host-{'+'.join(MODELS)}-{api}" in output
@@ -95,6 +95,7 @@ def test_each_path_that_was_tried_is_listed_with_its_reason(project, tiny, api, 
     output = project.scons("verify", "target=bare", "model=tiny", f"backend={api}", fails=True).output
     listed = model_run(project.folder / f"dist/bare-tiny-{api}", "--devices").stdout
     assert "not run" in output and "no device" in listed
+    assert "with CPU kernels built for this machine (this machine has no " in output
     for text in (output, listed):
         assert "libabsent.so: cannot open" in text
         assert f"{junk}: invalid ELF header" in text

@@ -42,7 +42,8 @@ def test_a_back_end(project, scons):
     assert "passed: b-relu-acme" in verify("{}")
     (described,) = json.loads((project.folder / "dist/b-relu-acme/manifest.json").read_text())["models"]
     assert described["plugin"] == "acme==2.0"
-    assert "the accelerator is asleep" in verify("{mood: asleep}", fails=True)
+    asleep = verify("{mood: asleep}", fails=True)
+    assert "unchecked: relu: " in asleep and "failed: b-relu-acme" in asleep and "is asleep" in asleep
     assert "error: the accelerator is unwilling" in verify("{mood: unwilling}", fails=True)
     assert "MaxPool at 'pool'" in verify("{}", "tiny", fails=True)
 

@@ -89,9 +89,6 @@ class Backend(ABC):
     reproducible = True
     timed_step = ""  # the function that compiles a model with a timer on each kernel, if it can
 
-    def __str__(self) -> str:
-        return self.name
-
     @abstractmethod
     def survey(self, job: Job) -> Built:
         """Plan a JSON list of `operators.Verdict`: whether it takes each node of the prepared graph."""

@@ -60,8 +60,6 @@ class BoardCode:
         waived = (waiver.file for waiver in staged.board.waivers if waiver.check == "undefined-symbol")
         if any(fnmatchcase(f"models/{staged.name}.so", files) for files in waived):
             raise NotOnAnyMachine("the board file waives symbols that only the board has", _FIX)
-        if not staged.parts["bin/model_run"].exists():
-            raise NotOnAnyMachine("the bundle omits model_run", _FIX)
         self._device = Local(staged.store) if _runs_natively(staged.board) else _emulator(staged)
         self.where = self._device.name
 

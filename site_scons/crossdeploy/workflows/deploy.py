@@ -84,7 +84,7 @@ def roll_back(plan: BundlePlan, transport: Transport) -> Placed:
 def trial_copy(plan: BundlePlan, device: Transport | RunningServer, folder: Path | None = None) -> str:
     """Return the path by which a device knows the bundle, sending it if need be. What is deployed stays."""
     folder = (folder or plan.runnable_folder).absolute()
-    _refuse_unreachable_npu(plan, device)
+    _refuse_unreachable_hardware(plan, device)
     if isinstance(device, RunningServer):
         return str(folder)
     _check_device(plan, folder, device)
@@ -93,11 +93,11 @@ def trial_copy(plan: BundlePlan, device: Transport | RunningServer, folder: Path
     return Versions(device, plan.board.device_dir, plan.name).trial(folder).path
 
 
-def _refuse_unreachable_npu(plan: BundlePlan, device: Transport | RunningServer) -> None:
-    if not any(model.npu for model in plan.models):
+def _refuse_unreachable_hardware(plan: BundlePlan, device: Transport | RunningServer) -> None:
+    if not (hardware := plan.models and plan.models[0].backend.hardware):
         return
     if device.emulated or isinstance(device, RunningServer):
-        cause = f"{plan.name} needs the board's NPU, which {device.name} does not give it"
+        cause = f"{plan.name} needs the board's {hardware}, which {device.name} does not give it"
         raise Unavailable(
             cause, "name the board with device=ssh://HOST; without device=, verify simulates it"
         )

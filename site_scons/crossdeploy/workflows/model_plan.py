@@ -55,10 +55,6 @@ class ModelPlan:
     def simulation(self) -> Simulation | None:
         return self.backend.simulate(self.compiled)
 
-    @property
-    def npu(self) -> Any:
-        return self.backend if self.backend.hardware else None
-
 
 def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, store: Store) -> ModelPlan:
     """Fetch what the model needs, which raises Unavailable if it cannot be had, and plan the rest."""

@@ -31,13 +31,15 @@ class Candidate:
 
     @property
     def steps(self) -> tuple[Step, Step]:
-        return self.bundle.staged.step, (self.measured or self.bundle.models[0].reference).step
+        return self.bundle.runnable.step, (self.measured or self.bundle.models[0].reference).step
 
 
 def plan_candidate(bundle: BundlePlan, store: Store) -> Candidate:
     (model,) = bundle.models
     reduced = model.precision != "fp32"
-    return Candidate(bundle, plan_measurement(model, bundle.board, bundle.staged, store) if reduced else None)
+    return Candidate(
+        bundle, plan_measurement(model, bundle.board, bundle.runnable, store) if reduced else None
+    )
 
 
 def comparison(
@@ -69,7 +71,7 @@ def comparison(
 
 def _row(candidate: Candidate, request: Request, store: Store) -> tuple[tuple[str, str, str, str], list[str]]:
     bundle, (plan,) = candidate.bundle, candidate.bundle.models
-    size = (bundle.staged.path / f"models/{plan.model.name}.so").stat().st_size
+    size = (bundle.runnable.path / f"models/{plan.model.name}.so").stat().st_size
     if plan.compiled.shipped:
         size += sum(file.stat().st_size for file in plan.compiled.shipped.path.rglob("*"))
     latency, gate, agreement, notes = "-", "-", "not run", [plan.model.notice]
@@ -89,7 +91,7 @@ def _row(candidate: Candidate, request: Request, store: Store) -> tuple[tuple[st
                 warmup=2 * timed,
             )
             if timed or not candidate.measured:
-                report = run_model(device, trial_copy(bundle, device, bundle.staged.path), run)
+                report = run_model(device, trial_copy(bundle, device, bundle.runnable.path), run)
                 latency = f"{report['median_ms']:.3g} ms" if timed else "-"
             if not candidate.measured:
                 result = compare_outputs(plan, Path(outputs))

@@ -41,9 +41,9 @@ def judge(
     write_json(out / "summary.json", list(dict.fromkeys(lines)))
 
 
-def advice(backend: object, precision: str) -> str:
+def advice(backend: str, precision: str) -> str:
     """Return what to do about a wrong answer."""
-    others = ["backend=cpu"] * (str(backend) != "cpu") + ["precision=fp32"] * (precision != "fp32")
+    others = ["backend=cpu"] * (backend != "cpu") + ["precision=fp32"] * (precision != "fp32")
     lines = [
         f"try {' with '.join(others)}; if that fails too, please report it"
         if others

@@ -66,10 +66,10 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
     for model in plan.models:
         if problem := criteria_of(model).no_reference():
             return Verdict(status="not run", reason=f"{model.model.name}: {problem.cause}", fix=problem.fix)
-    npu = plan.models[0].npu if plan.models else None
+    simulation = plan.models[0].simulation if plan.models else None
     chosen = chosen_device(request.device, plan.board)
-    if npu and (not chosen or chosen.kind == "qemu"):
-        simulated = _simulated_verdict(plan, npu.simulator, store)
+    if simulation and (not chosen or chosen.kind == "qemu"):
+        simulated = _simulated_verdict(plan, simulation.name, store)
         if plan.spec.tests and simulated.status == "passed":
             reason = "the simulator runs models alone, and the bundle's tests need the board"
             return dataclasses.replace(simulated, status="not run", reason=reason, fix="name it with device=")
@@ -131,7 +131,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
             )
     if wrong := [f"{name}: {result.summary}" for name, result in agreements.items() if not result.passed]:
         model = next(model for model in plan.models if not agreements[model.model.name].passed)
-        return verdict("failed", "; ".join(wrong), advice(model.backend, model.precision))
+        return verdict("failed", "; ".join(wrong), advice(model.backend.name, model.precision))
     return verdict("passed")
 
 
@@ -142,15 +142,16 @@ def _simulated_verdict(plan: BundlePlan, simulator: str, store: Store) -> Verdic
         unpack(plan.archive, Path(scratch))
         packed = file_hashes(Path(scratch, plan.name, "models"))
     for model in plan.models:
-        name, compiled = model.model.name, model.objects.step.folder
+        name, shipped = model.model.name, model.compiled.shipped
+        assert model.simulation
         measured = read_json(plan_measurement(model, plan.board, plan.runnable, store).path)
         agreements[name] = dataclasses.replace(
-            compare_outputs(model, compiled / "simulated/sample"),
+            compare_outputs(model, model.simulation.answers.path / "sample"),
             passed=not measured["missed"],
             summary=f"{measured['summary']}; {measured['how']}",
         )
         wrong += [f"{name}: {missed}" for missed in measured["missed"]]
-        if not file_hashes(compiled / "shipped").items() <= packed.items():
+        if shipped and not file_hashes(shipped.path).items() <= packed.items():
             wrong.append(f"{name}: the archive does not hold the files that were simulated")
     return Verdict(
         status="failed" if wrong else "passed",

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from dataclasses import dataclass
+from itertools import pairwise
 
 from crossdeploy.compiler.codegen.llvm import export_objects
 from speed import cases, harness
@@ -42,18 +43,17 @@ def layer(name, precision):
 
 
 def hottest(model, cpu, multiply, folder):
-    """The innermost loop with the most instructions that match `multiply`."""
+    """The stretch without branches that is richest in `multiply`: an innermost loop, or one turn of it."""
     export_objects(harness.build(model, cpu, "aarch64-linux-gnu"), folder)
     command = ["llvm-objdump-19", "-d", "--no-show-raw-insn", folder / "0.o"]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     code = [
         (int(at, 16), text) for at, text in re.findall(r"^ *([0-9a-f]+):\s+(.*?)(?:\s*//.*)?$", listing, re.M)
     ]
-    loops, last_branch = [], -1
+    edges = {0, code[-1][0] + 4}
     for address, text in code:
         if branch := re.match(r"(?:b|b\.\w+|[ct]bn?z)\s.*?0x([0-9a-f]+) <", text):
-            start = int(branch[1], 16)
-            if last_branch < start < address:
-                loops.append(Loop([line for at, line in code if start <= at < address]))
-            last_branch = address
-    return max(loops, key=lambda loop: loop.count(multiply))
+            edges |= {int(branch[1], 16), address + 4}
+    blocks = ([line for at, line in code if start <= at < end] for start, end in pairwise(sorted(edges)))
+    loops = (Loop([line for line in block if not re.match(r"b\.|[ct]bn?z", line)]) for block in blocks)
+    return max(loops, key=lambda loop: loop.count(multiply) ** 2 / (len(loop.instructions) or 1))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.config.dimensions import OpenDimension, dimension_mistakes, read_dimension
 from crossdeploy.config.documents import SUFFIXES, Catalog
 from crossdeploy.config.nodes import Node
 from crossdeploy.config.source import Source, read_source
@@ -24,7 +25,7 @@ _PLACES = ("path", "url", "huggingface")
 class Input:
     """What a model file says about one input."""
 
-    shape: tuple[int, ...] | None = None
+    shape: tuple[int | str, ...] | None = None
     image: Mapping[str, Any] | None = None
     range: tuple[float, float] | None = None
     sample: Path | None = None
@@ -37,7 +38,7 @@ class Signature:
     """What a model file says about inputs and outputs."""
 
     inputs: Mapping[str, Input] = field(default_factory=dict)
-    dims: Mapping[str, int] = field(default_factory=dict)
+    dims: Mapping[str, int | OpenDimension] = field(default_factory=dict)
     outputs: tuple[str, ...] = ()
     places: Mapping[str, object] = field(default_factory=dict, compare=False)  # of "dims" and "outputs"
     file: Path = field(compare=False)  # the YAML file, or the model itself where there is none
@@ -137,7 +138,7 @@ def load_model(catalog: Catalog, name: str | Path) -> Model:
         source=read_source(source) if any(key in source for key in _PLACES) else None,
         signature=Signature(
             inputs={name: _input(item) for name, item in _entries(node, "inputs")},
-            dims=node.get("dims", {}),
+            dims={name: read_dimension(item.data) for name, item in _entries(node, "dims")},
             outputs=tuple(node.get("outputs", ())),
             places={key: node[key].place for key in ("dims", "outputs") if key in node},
             file=path,
@@ -208,6 +209,8 @@ def _mistakes(node: Node) -> Iterator[UserError]:
             yield from _place_mistakes(item)
     if "labels" in node:
         yield from _place_mistakes(node["labels"])
+    for name, item in _entries(node, "dims"):
+        yield from dimension_mistakes(name, item)
     for _, item in _entries(node, "inputs"):
         yield from _input_mistakes(item)
         if "sample" in item:

@@ -78,6 +78,9 @@ class Expression:
                 corners = [end * other for end in ends for other in atom.bounds]
                 ends, largest = (min(corners), max(corners)), largest * max(*map(abs, atom.bounds), 1)
             low, high, self.magnitude = low + ends[0], high + ends[1], self.magnitude + largest
+        if any(len(factors) > 1 for factors in terms) and min(terms.values()) < 0:
+            shifted = _bounds_from_least(terms)
+            low, high = max(low, shifted[0]), min(high, shifted[1])
         self.bounds = low, high
         self._text = " + ".join(
             " * ".join([*[str(number)] * (number != 1 or not factors), *(atom.key for atom in factors)])
@@ -228,6 +231,14 @@ def symbols_of(size: Size) -> Iterator[Symbol]:
             )
 
 
+def linear(size: Size) -> tuple[Symbol, int, int] | None:
+    """Return the symbol, the factor and the rest, if the size is `factor * symbol + rest`."""
+    (factors, factor), *others = terms_of(size)
+    if len(factors) != 1 or not isinstance(factors[0], Symbol) or any(atoms for atoms, _ in others):
+        return None
+    return factors[0], factor, sum(number for _, number in others)
+
+
 def substitute(size: Size, value_of: Callable[[Symbol], Size]) -> Size:
     def value(atom: Atom) -> Size:
         if isinstance(atom, Symbol):
@@ -247,6 +258,21 @@ def typical(size: Size) -> int:
 def _of(atom: Atom) -> Size:
     low, high = atom.bounds
     return low if low == high else Expression({(atom,): 1})
+
+
+def _bounds_from_least(terms: Mapping[Factors, int]) -> Range:
+    """Multiply out with each atom as its least value and a rest. That shows `2 * n * n - n` positive."""
+    shifted: dict[Factors, int] = {}
+    for factors, coefficient in terms.items():
+        for kept in itertools.product((False, True), repeat=len(factors)):
+            rests = tuple(itertools.compress(factors, kept))
+            lows = (atom.bounds[0] for atom, keep in zip(factors, kept, strict=True) if not keep)
+            shifted[rests] = shifted.get(rests, 0) + coefficient * math.prod(lows)
+    start = shifted.pop((), 0)
+    reaches = [
+        n * math.prod(atom.bounds[1] - atom.bounds[0] for atom in rests) for rests, n in shifted.items()
+    ]
+    return start + sum(min(reach, 0) for reach in reaches), start + sum(max(reach, 0) for reach in reaches)
 
 
 def _bracketed(size: Size) -> str:

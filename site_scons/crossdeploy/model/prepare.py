@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 from collections.abc import Collection, Mapping
@@ -15,7 +16,9 @@ from crossdeploy.config.model import Input, Signature
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.graph.census import census_of_original, census_of_prepared
+from crossdeploy.model.graph.census import census_of_original, census_of_prepared, typical_shapes
+from crossdeploy.model.graph.identity import set_identity
+from crossdeploy.model.graph.open_sizes import OpenSizes
 from crossdeploy.model.graph.reading import read_model
 from crossdeploy.model.graph.signature import apply_signature
 from crossdeploy.model.graph.simplify import simplify
@@ -34,13 +37,14 @@ def prepare(
     labels: Path | None,
 ) -> list[Path]:
     model, also_read = read_model(original, side_files)
-    apply_signature(model, signature)
+    open_axes, shapes = apply_signature(model, signature), typical_shapes(model)
     sample = out / "extras" / f"{name}.sample"
     sample.mkdir(parents=True)
     inputs = []
     for position, item in enumerate(model.graph.input):
         given = signature.inputs.get(item.name, Input())
-        inputs.append(_describe(item, position, given))
+        inputs.append(_describe(item, shapes[item.name], position, given))
+        inputs[-1] |= {"dims": open_axes[item.name]} if item.name in open_axes else {}
         np.save(sample / f"{position}.npy", _sample(inputs[-1], given))
     write_json(out / "inputs.json", inputs)
     if labels:
@@ -49,20 +53,31 @@ def prepare(
         )
     facts = census_of_original(model)
     model = simplify(model, shown(signature.file), custom)
+    if OpenSizes.of(model).symbols and not open_axes:
+        set_identity(model, _digest_without_symbols(original, side_files, signature, custom))
     write_json(out / "facts.json", facts | census_of_prepared(model) | {"elements": _elements(model)})
     write_model(model, out / "model.onnx")
     return also_read
 
 
+def _digest_without_symbols(
+    original: Path, side_files: Mapping[str, Path], signature: Signature, custom: Collection[str]
+) -> str:
+    """Stored ranges know a model with fixed inputs by the digest of this form of it."""
+    model, _ = read_model(original, side_files)
+    apply_signature(model, signature)
+    model = simplify(model, shown(signature.file), custom, symbolic=False)
+    return hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
+
+
 def _elements(model: onnx.ModelProto) -> int:
     """Count the values that one run computes."""
-    tensors = (item.type.tensor_type for item in (*model.graph.value_info, *model.graph.output))
-    return sum(math.prod(dim.dim_value for dim in tensor.shape.dim) for tensor in tensors)
+    shapes = typical_shapes(model)
+    return sum(math.prod(shapes[item.name]) for item in (*model.graph.value_info, *model.graph.output))
 
 
-def _describe(item: onnx.ValueInfoProto, position: int, given: Input) -> dict[str, Any]:
+def _describe(item: onnx.ValueInfoProto, shape: list[int], position: int, given: Input) -> dict[str, Any]:
     tensor = item.type.tensor_type
-    shape = [dim.dim_value for dim in tensor.shape.dim]
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     if dtype.kind not in "fiub" or dtype.isbuiltin != 1:
         cause = f"input '{item.name}' is {dtype.name}, which a bundle cannot take"

@@ -11,15 +11,23 @@ from tvm import relax, te, tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-from crossdeploy.compiler.frontend.guard_calls import DIVISOR, INDEX, guard_name
+from crossdeploy.compiler.frontend.guard_calls import AFFORDABLE, AT_MOST, DIVISOR, EQUAL, INDEX, guard_name
 
 _LONGEST_NUMBER = 20  # characters
+# The kind of error, and the words before each of the two sizes.
+_OF_SIZES = {
+    EQUAL: ("ValueError", "a size of ", " must be equal to one of "),
+    AT_MOST: ("ValueError", "a size of ", " must be no more than "),
+    AFFORDABLE: ("MemoryError", "the data asks for a size of ", ", and the limit is "),
+}
 
 
 def lower(builder: relax.BlockBuilder, value: relax.Expr, layer: str, reports: bool) -> relax.Expr:
     """Return the call of a kernel if `value` is a guard, and otherwise `value`."""
     if not (name := guard_name(value)):
         return value
+    if name in _OF_SIZES:
+        return _lower_sizes(builder, name, value.args[1], layer)
 
     def kernel(x: te.Tensor, sizes: Sequence[Any] = ()) -> te.Tensor:
         def judge(element: Any, column: Any) -> tuple[Any, Any, list[Any]]:
@@ -43,6 +51,25 @@ def lower(builder: relax.BlockBuilder, value: relax.Expr, layer: str, reports: b
     return builder.normalize(builder.call_te(kernel, *value.args[1:], primfunc_name_hint="guard"))
 
 
+def _lower_sizes(builder: relax.BlockBuilder, name: str, sizes: relax.Expr, layer: str) -> relax.Expr:
+    """Sizes are known to the CPU even when a GPU computes, so this guard always reports."""
+    kind, opening, between = _OF_SIZES[name]
+
+    def kernel(pair: Sequence[Any]) -> te.Tensor:
+        def statement(sources: list[Any], results: list[Any]) -> Any:
+            with IRBuilder() as program:
+                with T.seq_scope(), T.If((tirx.NE if name == EQUAL else tirx.GT)(*pair)), T.Then():
+                    _fail([f"node '{layer}': {opening}", pair[0], between, pair[1]], kind)
+                return program.get()
+
+        return te.extern([[1]], [], statement, name="guard", dtype=["int32"])
+
+    on_host = {"tirx.is_host_func": True}
+    return builder.normalize(
+        builder.call_te(kernel, sizes, primfunc_name_hint="guard", primfunc_attrs=on_host)
+    )
+
+
 def _reporting(x: te.Tensor, dtype: str, judge: Callable[[Any, Any], Any], columns: int) -> te.Tensor:
     count = tirx.const(1, "int64")
     for size in x.shape:
@@ -62,7 +89,7 @@ def _reporting(x: te.Tensor, dtype: str, judge: Callable[[Any, Any], Any], colum
     return te.extern([list(x.shape)], [x], statement, name="guard", dtype=[dtype])
 
 
-def _fail(parts: Sequence[Any]) -> None:
+def _fail(parts: Sequence[Any], kind: str = "ValueError") -> None:
     """End the kernel with an error whose message is these texts and integers."""
     room = sum(len(part.encode()) if isinstance(part, str) else _LONGEST_NUMBER for part in parts) + 1
     on_stack = {"disable_lower_builtin": tirx.const(1, "int32")}  # nothing is freed after an error
@@ -89,5 +116,5 @@ def _fail(parts: Sequence[Any]) -> None:
             append(tirx.abs(tirx.truncmod(tirx.truncdiv(part, state[power]), 10)) + ord("0"))
             state[power] = tirx.truncdiv(state[power], 10)
     message = tirx.address_of(characters[0])
-    T.evaluate(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", "ValueError", message))
+    T.evaluate(tirx.call_extern("void", "TVMFFIErrorSetRaisedFromCStr", kind, message))
     T.evaluate(tirx.tvm_throw_last_error())

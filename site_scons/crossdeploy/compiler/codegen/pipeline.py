@@ -8,6 +8,7 @@ from tvm import relax, tirx
 from crossdeploy.compiler.codegen import guards
 from crossdeploy.compiler.codegen.library import FINISHED, KernelLibrary
 from crossdeploy.compiler.codegen.lowering import Lowering
+from crossdeploy.compiler.frontend.converters.reductions import LOOPS
 from crossdeploy.compiler.frontend.layers import layers_of
 from crossdeploy.compiler.frontend.outputs import changed_outputs
 from crossdeploy.compiler.frontend.reader import RelaxReader
@@ -64,7 +65,7 @@ def schedule_the_rest(
         relax.backend.DispatchSampling(),
         relax.backend.DispatchSortScan(),
         relax.transform.LegalizeOps(
-            skip_ops=["relax.reshape"]
+            LOOPS, skip_ops=["relax.reshape"]
         ),  # which the virtual machine does with no copy
     ]
     promised = module["main"].ret_ty

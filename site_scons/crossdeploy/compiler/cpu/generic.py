@@ -10,6 +10,7 @@ from tvm import s_tir, tirx
 
 _WORTH_THREADS = 1 << 14  # iterations
 _ENOUGH_TASKS = 64
+_OPEN_EXTENT = 16  # a guess, for a loop whose length is known only at run time
 
 
 def schedule(function: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -20,9 +21,9 @@ def schedule(function: tirx.PrimFunc) -> tirx.PrimFunc:
         loops = plan.get_loops(block)
         extents = [plan.get(loop).extent for loop in loops]
         kinds = [axis.iter_type for axis in plan.get(block).iter_vars]
-        if len(kinds) != len(loops) or not all(isinstance(extent, tirx.IntImm) for extent in extents):
+        if len(kinds) != len(loops):
             continue
-        sizes = [int(extent) for extent in extents]
+        sizes = [int(extent) if isinstance(extent, tirx.IntImm) else _OPEN_EXTENT for extent in extents]
         outer = 0
         while (
             outer < len(loops) - 1

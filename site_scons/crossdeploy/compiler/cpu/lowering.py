@@ -53,7 +53,7 @@ class CpuLibrary(KernelLibrary):
         code, formula = TirWriter(self.machine, kernel.parameters, kernel.symbols), kernel.formula
         for region in kernel.padding:
             rows.fill(code, region, kernel.fill)
-        # The code below divides by sizes, which is safe only if there is something to compute.
+        # A kernel's tiles take it that there is at least one row and one column.
         with code.when(code.below(0, formula.rows * extent(formula.output.columns))):
             if isinstance(kernel.work, CpuWork):
                 kernel.work.emit(code, kernel.tiling, formula)

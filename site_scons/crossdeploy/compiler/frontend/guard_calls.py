@@ -6,7 +6,10 @@ from typing import Any
 import tvm
 from tvm import relax
 
-INDEX, PLAIN_INDEX, DIVISOR = (f"crossdeploy.guard.{name}" for name in ("index", "plain_index", "divisor"))
+INDEX, PLAIN_INDEX, DIVISOR, EQUAL, AT_MOST, AFFORDABLE = (
+    f"crossdeploy.guard.{name}"
+    for name in ("index", "plain_index", "divisor", "equal", "at_most", "affordable")
+)
 
 
 def index_guard(indices: Any, sizes: Sequence[Any], wraps: bool) -> relax.Expr:
@@ -18,6 +21,13 @@ def index_guard(indices: Any, sizes: Sequence[Any], wraps: bool) -> relax.Expr:
 
 def divisor_guard(divisor: Any) -> relax.Expr:
     return relax.op.call_pure_packed(DIVISOR, divisor, ty_args=divisor.ty)
+
+
+def guard_sizes(builder: relax.BlockBuilder, name: str, left: Any, right: Any) -> None:
+    """Emit a guard of two sizes: EQUAL, AT_MOST, or AFFORDABLE, which is AT_MOST for want of memory."""
+    result = relax.TensorType([1], "int32")
+    call = builder.emit(relax.op.call_pure_packed(name, relax.ShapeExpr([left, right]), ty_args=result))
+    builder.match_cast(call, result)  # nothing else reads it, and this keeps passes from removing it
 
 
 def guard_name(value: relax.Expr) -> str:

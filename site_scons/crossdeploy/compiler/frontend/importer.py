@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import onnx
@@ -17,15 +17,18 @@ from crossdeploy.compiler.frontend import guarded
 from crossdeploy.compiler.frontend.converters import CONVERTERS, IN_FLOAT32
 from crossdeploy.compiler.frontend.converters.narrow_types import carrier
 from crossdeploy.compiler.frontend.layers import named_weight, with_layers
+from crossdeploy.compiler.frontend.open_shapes import OpenShapes
 from crossdeploy.compiler.frontend.outputs import static_shape
 from crossdeploy.compiler.frontend.shape_arithmetic import Sizes
 from crossdeploy.compiler.frontend.value_ranges import ValueRanges
 from crossdeploy.config.model import Function
+from crossdeploy.core.sizes import Size
 from crossdeploy.model.graph.builder import operator_name
 from crossdeploy.model.graph.opsets import opsets_of
 from crossdeploy.model.graph.rewrites import REWRITES
 from crossdeploy.model.graph.runtime import show_if_verbose
 from crossdeploy.model.graph.simplify import problems_of
+from crossdeploy.model.graph.size_tensors import SIZE_NODE
 from crossdeploy.model.graph.values import Unsupported
 from crossdeploy.model.user_code import blamed_on, load_function
 
@@ -76,6 +79,7 @@ class _Importer:
         self.ranges = ValueRanges()
         self.layers: dict[str, str] = {}
         self.builder = relax.BlockBuilder()
+        self.shapes = OpenShapes(model, self.builder)
         self.types = {
             item.name: item.type for item in (*self.graph.input, *self.graph.value_info, *self.graph.output)
         }
@@ -88,37 +92,61 @@ class _Importer:
     def run(self) -> tuple[tvm.IRModule | None, dict[str, str]]:
         refused = {}
         parameters = [self._variable(item.name) for item in self.graph.input]
-        self.tensors.update(zip((item.name for item in self.graph.input), parameters, strict=True))
         with self.builder.function("main", parameters, {"num_input": len(parameters)}):
             with self.builder.dataflow():
+                self._take_inputs(parameters)
                 for node in self.graph.node:
+                    if node.name.startswith(SIZE_NODE):
+                        continue
                     try:
                         self._add(node)
                     except Unsupported as error:
                         refused[node.name] = str(error)
                     # Stand-ins for a refused node's results let the nodes after it be tried.
                     for name in node.output:
-                        if name not in self.tensors and self._expected(name):
-                            self.tensors[name] = self._variable(name)
+                        if name not in self.tensors and (expected := self._expected(name)):
+                            kind = relax.TensorType(self.shapes.expressions(expected[0]), expected[1])
+                            self.tensors[name] = relax.Var("refused", kind)
                 outputs = [] if refused else [self._tensor(item.name) for item in self.graph.output]
                 result = self.builder.emit_output(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
             self.builder.emit_func_output(result)
-        return (None if refused else with_layers(self.builder.get(), self.layers)), refused
+        if refused:
+            return None, refused
+        return self.shapes.variables.noted_in(with_layers(self.builder.get(), self.layers)), refused
 
-    def _expected(self, name: str) -> tuple[list[int], str] | None:
+    def _take_inputs(self, parameters: list[relax.Var]) -> None:
+        names = [item.name for item in self.graph.input]
+        shapes = [(self._expected(name) or ([], ""))[0] for name in names]
+        for name, tensor in zip(names, self.shapes.settle_inputs(parameters, shapes), strict=True):
+            self.tensors[name], self.layers[tensor.name] = tensor, name
+
+    def _expected(self, name: str) -> tuple[list[Size], str] | None:
         tensor = self.types.get(name, onnx.TypeProto()).tensor_type
         if not tensor.HasField("shape") or tensor.elem_type in (0, onnx.TensorProto.STRING):
             return None
-        if not all(dim.HasField("dim_value") for dim in tensor.shape.dim):
+        if None in (dims := self.shapes.table.dims(self.types[name]) or ()):
             return None
         dtype = carrier(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
-        return [dim.dim_value for dim in tensor.shape.dim], dtype.name
+        return [size or 0 for size in dims], dtype.name
 
     def _variable(self, name: str) -> relax.Var:
         shape, dtype = self._expected(name) or ([], "")
-        return relax.Var(re.sub(r"\W", "_", f"in_{name}", flags=re.ASCII), relax.TensorType(shape, dtype))
+        return relax.Var(
+            re.sub(r"\W", "_", f"in_{name}", flags=re.ASCII),
+            relax.TensorType(self.shapes.parameter_shape(shape), dtype),
+        )
+
+    def _hold_sizes(self, names: Iterable[str]) -> None:
+        for name in names:
+            if (
+                name in self.shapes.table.held
+                and name not in self.tensors
+                and (expected := self._expected(name))
+            ):
+                self.tensors[name] = self.shapes.tensor(name, *expected)
 
     def _tensor(self, name: str) -> relax.Expr:
+        self._hold_sizes([name])
         value = self.tensors[name]
         if isinstance(value, tvm.ir.GenericConst) and 0 in static_shape(value.ty):
             # The runtime cannot load a constant without elements.
@@ -136,14 +164,18 @@ class _Importer:
                 raise Unsupported(self.problems[node.name])
             if not self._has_converter(node):
                 raise Unsupported("there is no converter for it")
-        if any(name and name not in self.tensors for name in node.input):
+        spelt_out = self.shapes.spells_out(node) and not custom
+        self._hold_sizes(node.input[:1] if spelt_out else node.input)
+        if any(
+            name and name not in self.tensors and name not in self.shapes.table.held for name in node.input
+        ):
             if any(
                 tensor.name in node.input and tensor.name not in self.tensors
                 for tensor in self.graph.initializer
             ):
                 raise Unsupported("it works on text")
             return  # it follows a refused node, and cannot be judged
-        inputs = [self.tensors[name] if name else None for name in node.input]
+        inputs = [self.tensors.get(name) for name in node.input]
         if custom and custom.file:
             with blamed_on(custom.file):
                 results = self._bind(
@@ -151,7 +183,12 @@ class _Importer:
                 )
         else:
             try:
-                results = self._bind(node, self._convert(node, inputs))
+                if node.op_type in ("AveragePool", "Conv", "MaxPool"):
+                    self.shapes.require_not_negative((self._expected(node.output[0]) or ([], ""))[0])
+                if spelt_out:
+                    results = self._bind(node, self.shapes.convert(node, self.tensors, _attributes(node)))
+                else:
+                    results = self._bind(node, self._convert(node, inputs))
             except Unsupported:
                 raise
             except Exception as error:
@@ -159,8 +196,7 @@ class _Importer:
                 raise _cannot_compile(inputs) from None
         if any(node.output[len(results) :]):
             raise Unsupported(f"only its first {len(results)} outputs can be computed")
-        for name, result in zip(node.output, results, strict=False):
-            self._check(name, result)
+        results = [self._settled(name, result) for name, result in zip(node.output, results, strict=False)]
         self.tensors.update(zip(node.output, results, strict=False))
         if not custom:
             self.ranges.follow(node, inputs, _attributes(node), results)
@@ -219,13 +255,20 @@ class _Importer:
             return [self.builder.emit(relax.TupleGetItem(result, index)) for index in range(count)]
         return [result]
 
-    def _check(self, name: str, result: Any) -> None:
+    def _settled(self, name: str, result: Any) -> Any:
         """A converter that disagrees with ONNX about a shape or type has misread the node."""
-        if isinstance(result.ty, relax.TensorType) and result.ty.shape is None:
+        if not isinstance(result.ty, relax.TensorType):
+            return result
+        if result.ty.shape is None:
             raise Unsupported("its result has a shape that TVM cannot work out")
-        if (expected := self._expected(name)) and isinstance(result.ty, relax.TensorType):
+        if expected := self._expected(name):
             shape, dtype = static_shape(result.ty), str(result.ty.dtype)
-            if dtype != expected[1] or (shape != expected[0] and -1 not in shape):
+            pairs = zip(shape, expected[0], strict=False)
+            differs = any(ours not in (-1, size) and isinstance(size, int) for ours, size in pairs)
+            if dtype != expected[1] or len(shape) != len(expected[0]) or differs:
                 raise Unsupported(
                     f"its converter gives {dtype} of {shape}, not {expected[1]} of {expected[0]}"
                 )
+            result = self.shapes.settle(result, expected[0])
+        self.shapes.read(name, result)
+        return result

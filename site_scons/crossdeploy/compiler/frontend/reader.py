@@ -94,7 +94,7 @@ class RelaxReader:
             return result * operands[0][-1]
         if name.startswith("nn.conv"):
             return result * typical(product(operands[1][1:]))
-        if "pool" in name and "adaptive" not in name:
+        if name.startswith(("nn.max_pool", "nn.avg_pool")):
             return result * typical(product(map(int, call.attrs.pool_size)))
         looks_up = name in ("take", "gather_elements", "gather_nd", "strided_slice")
         return result if looks_up else max([result, *(typical(product(shape)) for shape in operands)])
@@ -161,7 +161,11 @@ class RelaxReader:
     def _call(self, b: NodeBuilder, call: relax.Call) -> Node | list[Node]:
         name = _name_of(call)
         if name == "call_tir":
-            raise NoKernel("it is written as plain loops")
+            raise NoKernel(
+                "" if call.args[0].name_hint.startswith("guard") else "it is written as plain loops"
+            )
+        if name == "call_pure_packed":
+            raise NoKernel("")
         types = call.ty.fields if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
         results = [self._type(ty) for ty in types]
         shape, dtype = results[0]

@@ -44,7 +44,11 @@ def to_tir(size: Size, known: Callable[[Atom], Any], width: int) -> Any:
 def operation_to_tir(atom: Atom, known: Callable[[Atom], Any]) -> Any:
     assert not isinstance(atom, Symbol), f"the kernel was not given {atom.name}"
     width = bits(atom.left, atom.right)
-    return _OPERATIONS[atom.operator](to_tir(atom.left, known, width), to_tir(atom.right, known, width))
+    left, right = (to_tir(operand, known, width) for operand in (atom.left, atom.right))
+    if atom.operator in ("quotient", "remainder") and not isinstance(atom.right, int):
+        # A divisor is 0 only where a tensor is empty, and then the result is not used.
+        right = tirx.Max(right, tirx.IntImm(f"int{width}", 1))
+    return _OPERATIONS[atom.operator](left, right)
 
 
 def _sum(size: Size, value: Callable[[Atom], Any], dtype: str) -> Any:

@@ -10,7 +10,7 @@ from crossdeploy.compiler.ir.nodes import Node, NoKernel, Window
 from crossdeploy.compiler.ir.sliding import Sliding
 from crossdeploy.compiler.passes import quantisation
 from crossdeploy.compiler.passes.products import float_weights
-from crossdeploy.core.sizes import Size, fixed, greatest, product
+from crossdeploy.core.sizes import Size, fixed, greatest, maximum, product
 
 _WIDEST = 32  # a row of taps is unrolled
 
@@ -131,4 +131,7 @@ def reduce(b: NodeBuilder, kind: Literal["sum", "max"], x: Node, axes: list[int]
 
 
 def mean(b: NodeBuilder, x: Node, axes: list[int]) -> Node:
-    return b.wide.apply("divide", reduce(b, "sum", x, axes), product(x.shape[axis] for axis in axes))
+    """The standard leaves the mean of nothing open, and ONNX Runtime makes it 0."""
+    return b.wide.apply(
+        "divide", reduce(b, "sum", x, axes), maximum(product(x.shape[axis] for axis in axes), 1)
+    )

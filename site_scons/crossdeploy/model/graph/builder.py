@@ -13,8 +13,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from crossdeploy.model.graph import folding
+from crossdeploy.core.sizes import Expression, Size
+from crossdeploy.model.graph import folding, open_dims, size_arithmetic
+from crossdeploy.model.graph.open_sizes import OpenSizes, size_array
 from crossdeploy.model.graph.runtime import show_if_verbose
+from crossdeploy.model.graph.size_tensors import SizeTensors
 from crossdeploy.model.graph.values import NeedsConstant, Unsupported, Value
 
 MAX_NODES = 200_000
@@ -22,6 +25,7 @@ MAX_NODES = 200_000
 _MAX_SHAPE_OPERAND = 64
 # Folding a broadcast or a cast of weights beyond this growth would bloat the bundle.
 _MAX_FOLDED_GROWTH = 1 << 20
+_NEEDS_FIXED = "it takes only sizes that are fixed when the model is built; fix them under 'dims'"
 _DATA_DEPENDENT = {"NonZero", "NonMaxSuppression", "Unique", "Compress"}
 # The operands that decide an operator's output shape, or that TVM reads only when they are constant.
 _DECIDING = {
@@ -81,7 +85,17 @@ def operator_name(node: onnx.NodeProto) -> str:
 
 
 class Builder:
-    def __init__(self, opsets: Mapping[str, int], rewrites: Mapping[str, Rewrite]) -> None:
+    def __init__(
+        self,
+        opsets: Mapping[str, int],
+        rewrites: Mapping[str, Rewrite],
+        open_rewrites: Mapping[str, Rewrite],
+        table: OpenSizes,
+    ) -> None:
+        """With no `open_rewrites`, a size that the data decides stays unknown, and gets no symbol."""
+        self.open_rewrites = open_rewrites
+        self.sizes = SizeTensors(self, table)
+        self.makers: dict[str, onnx.NodeProto] = {}  # the node that gives each tensor
         self.opsets = opsets
         self.opset = opsets[""]
         self.rewrites = rewrites
@@ -107,9 +121,47 @@ class Builder:
             name or f"{self.layer}/constant", dtype=array.dtype, dims=array.shape, constant=array
         )
 
+    def sizes_value(self, sizes: Any, dtype: Any = np.int64) -> Value:
+        """Return a tensor that holds a size, or an array of them. It is a constant if all are numbers."""
+        array = size_array(sizes)
+        if array.dtype != object:
+            return self.constant(array.astype(dtype))
+        return self.value(f"{self.layer}/sizes", dtype=np.dtype(dtype), dims=array.shape, sizes=array)
+
+    def count_up(self, count: Size) -> Value:
+        """Return 0, 1, 2 and so on."""
+        if isinstance(count, int):
+            return self.constant(np.arange(count))
+        return self.sized("Range", [np.int64(0), size_array(count), np.int64(1)], [count])
+
+    def _operand(self, given: Any) -> Value | None:
+        if isinstance(given, Value | None):
+            return given
+        holds_sizes = (
+            any(isinstance(element, Expression) for element in np.asarray(given).flat)
+            if np.asarray(given).dtype == object
+            else False
+        )
+        return self.sizes_value(given) if holds_sizes else self.constant(given)
+
+    def sized(
+        self,
+        operator: str,
+        operands: Sequence[Any],
+        shape: Sequence[Size | None],
+        outputs: int = 1,
+        **attributes: Any,
+    ) -> Any:
+        """As `op`, for a node that is not to be rewritten, and whose results have this shape."""
+        node = helper.make_node(operator, [], [f"{self.layer}/{operator}"] * outputs, **attributes)
+        results = self._keep(node, list(map(self._operand, operands)), "", tuple(shape))
+        if results[0].constant is None and None not in shape:
+            self.sizes.table.spelt_out.append(self.nodes[-1].name)
+        return results[0] if outputs == 1 else results
+
     def op(self, operator: str, *operands: Any, outputs: int = 1, **attributes: Any) -> Any:
         """Add a node, and return its result, or a list where there are several."""
-        values = [o if isinstance(o, Value | None) else self.constant(o) for o in operands]
+        values = list(map(self._operand, operands))
         node = helper.make_node(operator, [], [f"{self.layer}/{operator}"] * outputs, **attributes)
         results = self.add(node, values, {})
         return results[0] if outputs == 1 else results
@@ -139,7 +191,7 @@ class Builder:
         operands = list(operands)
         while operands and operands[-1] is None:
             operands.pop()
-        if rewrite := self.rewrites.get(operator_name(node)):
+        for rewrite in filter(None, self._rewrites_of(node, operands)):
             try:
                 results = rewrite(Call(self, node, operands, scope))
                 if results is not NotImplemented:
@@ -153,10 +205,33 @@ class Builder:
             except (ValueError, IndexError, TypeError, AttributeError, KeyError) as error:
                 if all(operand.is_static for operand in operands if isinstance(operand, Value)):
                     raise _misfit(node, operands, error) from None
-                problem = "the types of its operands are unknown"
+                show_if_verbose(error)
+                known = all(operand.is_known for operand in operands if isinstance(operand, Value))
+                problem = _NEEDS_FIXED if known else "the types of its operands are unknown"
+            if problem:
+                break
         return self._keep(node, operands, problem)
 
-    def _keep(self, original: onnx.NodeProto, operands: Sequence[Any], problem: str) -> list[Any]:
+    def _rewrites_of(self, node: onnx.NodeProto, operands: Sequence[Any]) -> list[Rewrite | None]:
+        name, given = operator_name(node), [operand for operand in operands if operand is not None]
+        if not self.open_rewrites or not all(isinstance(x, Value) and x.is_known for x in given):
+            return [self.rewrites.get(name)]
+        deciding = [operands[at] for at in _DECIDING.get(name, ()) if at < len(operands) and operands[at]]
+        deciding += {"Pad": operands[1:2], "Resize": operands[3:]}.get(name, [])
+        is_open = any(x.is_open or x.sizes is not None for x in given) or any(
+            x.constant is None for x in deciding
+        )
+        if not is_open and name != "NonZero":
+            return [self.rewrites.get(name)]
+        return [size_arithmetic.follow, self.open_rewrites.get(name), self.rewrites.get(name)]
+
+    def _keep(
+        self,
+        original: onnx.NodeProto,
+        operands: Sequence[Any],
+        problem: str,
+        shape: tuple[Size | None, ...] | None = None,
+    ) -> list[Any]:
         if any(isinstance(operand, list) for operand in operands):
             problem = problem or "it takes a sequence of tensors"
             operands = [self.value("sequence") if isinstance(item, list) else item for item in operands]
@@ -173,9 +248,20 @@ class Builder:
         node.input.extend(operand.name if operand else "" for operand in operands)
         node.output.extend(result.name if result else "" for result in results)
         self._infer(node, operands, results)
-        if not problem:
+        call = Call(self, node, operands, {})
+        if shape is not None:
+            for result in filter(None, results):
+                result.dims = shape
+        elif not problem:
+            self._infer_open(call, results[0])
             self._try_on_zeros(node, operands, results)
         if not self._fold(node, operands, results):
+            for operand in filter(None, operands):
+                self.sizes.compute(operand)
+            for result in filter(None, results):
+                self.makers[result.name] = node
+                if self.open_rewrites:
+                    self.sizes.name_unknown(result, open_dims.most_found(call))
             node.name = self.layer if self.layer not in self.layers else f"{self.layer}/{len(self.nodes)}"
             self.layers[node.name] = self.layer
             self.nodes.append(node)
@@ -204,6 +290,15 @@ class Builder:
             for result in filter(None, results):
                 if result.name in inferred:
                     set_type(result, inferred[result.name])
+
+    def _infer_open(self, call: Call, result: Value | None) -> None:
+        rule, given = open_dims.OUTPUT_DIMS.get(operator_name(call.node)), list(filter(None, call.operands))
+        if rule and result and all(x.is_known for x in given) and any(x.is_open for x in given):
+            usual = np.dtype(bool) if call.node.op_type.endswith("OrEqual") else given[0].dtype
+            result.dtype, result.dims = (
+                usual if result.dtype is None else result.dtype,
+                tuple(rule(call)),
+            )
 
     def _try_on_zeros(
         self, node: onnx.NodeProto, operands: Sequence[Value | None], results: Sequence[Value | None]
@@ -283,8 +378,10 @@ def needs_constant(*values: Value) -> str:
 
 
 def type_of(value: Value) -> onnx.TypeProto:
+    text = value.graph.sizes.table.text
+    dims = None if value.dims is None else [text(n) if isinstance(n, Expression) else n for n in value.dims]
     kind = 0 if value.dtype is None else helper.np_dtype_to_tensor_dtype(value.dtype)
-    return helper.make_tensor_type_proto(kind, value.dims)
+    return helper.make_tensor_type_proto(kind, dims)
 
 
 def set_type(value: Value, kind: onnx.TypeProto) -> None:
@@ -292,5 +389,4 @@ def set_type(value: Value, kind: onnx.TypeProto) -> None:
     if tensor.elem_type:
         value.dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     if tensor.HasField("shape"):
-        known = (dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim)
-        value.dims = tuple(size if size >= 0 else None for size in known)
+        value.dims = value.graph.sizes.table.dims(kind)

@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from crossdeploy.model.graph.builder import operator_name
+from crossdeploy.model.graph.open_sizes import OpenSizes
 from crossdeploy.model.graph.reading import all_nodes
 
 
@@ -23,12 +24,16 @@ def census_of_original(model: onnx.ModelProto) -> dict[str, Any]:
     return {"parameters": sum(math.prod(tensor.dims) for tensor in weights), "operators": operators}
 
 
+def typical_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
+    graph, table = model.graph, OpenSizes.of(model)
+    return {
+        item.name: table.typical_shape(item.type) for item in (*graph.input, *graph.value_info, *graph.output)
+    }
+
+
 def census_of_prepared(model: onnx.ModelProto) -> dict[str, Any]:
     graph = model.graph
-    described = {
-        item.name: item.type.tensor_type for item in (*graph.input, *graph.value_info, *graph.output)
-    }
-    shapes = {name: [dim.dim_value for dim in kind.shape.dim] for name, kind in described.items()}
+    shapes = typical_shapes(model)
     shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     total = 0
     for node in graph.node:

@@ -24,7 +24,7 @@ def merge_into_convolutions(graph: Builder, outputs: Sequence[str]) -> None:
             convolutions[node.output[0]] = convolution
             continue
         kept.append(node)
-        if node.op_type == "Conv" and graph.values[node.output[0]].is_static:
+        if node.op_type == "Conv" and graph.values[node.output[0]].is_known:
             weights = [graph.values[name].constant for name in node.input[1:] if name]
             if all(array is not None and array.dtype == np.float32 for array in weights):
                 convolutions[node.output[0]] = node

@@ -11,10 +11,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from crossdeploy.core.errors import UserError
+from crossdeploy.core.sizes import least, substitute, symbols_of
 from crossdeploy.model.graph.builder import Builder, Misfit, Scope, operator_name, set_type, type_of
 from crossdeploy.model.graph.merging import merge_into_convolutions
+from crossdeploy.model.graph.open_sizes import LARGEST_PRODUCT, OpenSizes
 from crossdeploy.model.graph.opsets import OLDEST_OPSET, opsets_of, upgrade
 from crossdeploy.model.graph.rewrites import REWRITES
+from crossdeploy.model.graph.rewrites.open_shapes import OPEN_REWRITES
 from crossdeploy.model.graph.rewrites.structure import dense
 from crossdeploy.model.graph.values import Value
 
@@ -26,15 +29,25 @@ def problems_of(model: onnx.ModelProto) -> dict[str, str]:
     return next((json.loads(item.value) for item in model.metadata_props if item.key == _PROBLEMS), {})
 
 
-def simplify(model: onnx.ModelProto, place: object, custom: Collection[str] = ()) -> onnx.ModelProto:
-    """Return the prepared form of a model with fixed inputs. Operators in `custom` are left as they are."""
+def simplify(
+    model: onnx.ModelProto, place: object, custom: Collection[str] = (), symbolic: bool = True
+) -> onnx.ModelProto:
+    """Return the prepared form of a model that has its signature. Operators in `custom` are left as they are.
+
+    Unless `symbolic`, sizes that depend on the data are left unknown.
+    """
+    table = OpenSizes.of(model)
     if model.functions:
         from onnx import inliner
 
         model = inliner.inline_local_functions(model)
     declared = {item.name: item.type for item in (*model.graph.value_info, *model.graph.output)}
     model = upgrade(model, OLDEST_OPSET, place)
-    graph = Builder(opsets_of(model), {name: rule for name, rule in REWRITES.items() if name not in custom})
+    rewrites, open_rewrites = (
+        {name: rule for name, rule in rules.items() if name not in custom}
+        for rules in (REWRITES, OPEN_REWRITES)
+    )
+    graph = Builder(opsets_of(model), rewrites, open_rewrites if symbolic else {}, table)
     scope = _starting_scope(graph, model.graph, place)
     graph.reserved = {output.name for output in model.graph.output}
     names: set[str] = set()
@@ -51,6 +64,10 @@ def simplify(model: onnx.ModelProto, place: object, custom: Collection[str] = ()
         for name in node.output:
             if isinstance(result := scope.get(name), Value) and result.dtype is None and name in declared:
                 set_type(result, declared[name])
+                if symbolic:
+                    graph.sizes.name_unknown(result, LARGEST_PRODUCT)
+            if isinstance(result, Value):
+                _refuse_negative(graph, result, place)
     outputs: dict[str, Any] = {output.name: scope.get(output.name) for output in model.graph.output}
     for name, result in outputs.items():
         if not isinstance(result, Value):
@@ -62,11 +79,23 @@ def simplify(model: onnx.ModelProto, place: object, custom: Collection[str] = ()
     return _finish(graph, [scope[item.name] for item in model.graph.input], outputs)
 
 
+def _refuse_negative(graph: Builder, result: Value, place: object) -> None:
+    """The least input that the model file allows may be too small for a window."""
+    given = graph.sizes.table.given
+
+    for size in filter(None, result.dims or ()):
+        names = {symbol.name for symbol in symbols_of(size)}
+        if names and names <= given and least(substitute(size, lambda symbol: symbol.bounds[0])) < 0:
+            cause = f"node '{graph.layer}' has no result when {' and '.join(sorted(names))} is at its least"
+            raise UserError(cause, "raise 'min' under 'dims'", place)
+
+
 def _starting_scope(graph: Builder, original: onnx.GraphProto, place: object) -> Scope:
     scope: Scope = {}
     for item in original.input:
         scope[item.name] = graph.value(item.name, inputs=frozenset([item.name]))
         set_type(scope[item.name], item.type)
+        graph.sizes.note_shape(scope[item.name])
     for tensor in original.initializer:
         try:
             scope[tensor.name] = graph.constant(numpy_helper.to_array(tensor), tensor.name)
@@ -84,12 +113,16 @@ def _drop_unused(graph: Builder, outputs: list[str]) -> set[str]:
         if not needed.isdisjoint(node.output):
             kept.append(node)
             needed.update(filter(None, node.input))
+            # A size in a result's shape must have been read, even if no node takes it as an operand.
+            needed.update(graph.sizes.tensors_behind(node))
     graph.nodes = kept[::-1]
     return needed
 
 
 def _finish(graph: Builder, inputs: list[Value], outputs: dict[str, Value]) -> onnx.ModelProto:
     results = [value.name for value in outputs.values()]
+    for value in outputs.values():
+        graph.sizes.compute(value)
     _drop_unused(graph, results)
     merge_into_convolutions(graph, results)
     needed = _drop_unused(graph, results)
@@ -131,4 +164,6 @@ def _finish(graph: Builder, inputs: list[Value], outputs: dict[str, Value]) -> o
         node.name: graph.problems[node.name] for node in graph.nodes if node.name in graph.problems
     }:
         model.metadata_props.add(key=_PROBLEMS, value=json.dumps(problems))
+    graph.sizes.table.rename(renamed)
+    graph.sizes.table.write_to(model)
     return model

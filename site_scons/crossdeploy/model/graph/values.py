@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import helper
 
+from crossdeploy.core.sizes import Expression, Size, product
+from crossdeploy.model.graph.open_sizes import size_array
+
 if TYPE_CHECKING:
     from crossdeploy.model.graph.builder import Builder
 
@@ -30,22 +33,41 @@ class Value:
     graph: Builder
     name: str
     dtype: Any = None  # NumPy's, or None where it is unknown
-    dims: tuple[int | None, ...] | None = None  # None, whole or for one axis, where it depends on the data
+    dims: tuple[Size | None, ...] | None = None  # None, whole or for one axis, where nothing is known
     constant: np.ndarray | None = None
+    sizes: np.ndarray | None = None  # its elements, if they are sizes and some are known only at run time
     inputs: frozenset[str] = frozenset()  # the model's inputs that it is computed from
 
     __array_ufunc__ = None  # so that `array * value` comes to us
 
     @property
-    def is_static(self) -> bool:
+    def is_known(self) -> bool:
         return self.dtype is not None and self.dims is not None and None not in self.dims
+
+    @property
+    def is_static(self) -> bool:
+        return self.is_known and all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its shape is known, but in terms of symbols."""
+        return self.is_known and not self.is_static
+
+    @property
+    def contents(self) -> np.ndarray | None:
+        return self.sizes if self.constant is None else self.constant
+
+    @property
+    def size(self) -> Any:
+        return product(self.shape)
 
     @property
     def is_float(self) -> bool:
         return "float" in self.dtype.name  # NumPy's `kind` does not cover bfloat16 and the 8-bit floats
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Any, ...]:
+        """Sizes, which for most tensors are all numbers."""
         if self.dims is None or None in self.dims:
             raise Unsupported(f"the shape of '{self.name}' depends on the data")
         return tuple(size or 0 for size in self.dims)
@@ -62,15 +84,19 @@ class Value:
 
     def apply(self, operator: str, *others: Any, **attributes: Any) -> Value:
         """Apply an operator whose other operands have this one's type."""
-        operands = [o if isinstance(o, Value | None) else np.asarray(o, self.dtype) for o in others]
-        return self.graph.op(operator, self, *operands, **attributes)
+        return self.graph.op(operator, self, *map(self._alike, others), **attributes)
+
+    def _alike(self, other: Any) -> Any:
+        if isinstance(other, Expression):
+            return self.graph.sizes_value(other, self.dtype)
+        return other if isinstance(other, Value | None) else np.asarray(other, self.dtype)
 
     def cast(self, dtype: Any) -> Value:
         return self.apply("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
-    def reshape(self, *shape: int) -> Value:
+    def reshape(self, *shape: Size) -> Value:
         zero = {"allowzero": 1} if 0 in shape and self.graph.opset >= 14 else {}
-        return self.graph.op("Reshape", self, np.array(shape, np.int64), **zero)
+        return self.graph.op("Reshape", self, size_array(shape), **zero)
 
     def transpose(self, *order: int) -> Value:
         return self if list(order) == sorted(order) else self.apply("Transpose", perm=order)
@@ -80,23 +106,23 @@ class Value:
         order.insert(target % self.rank, order.pop(source))
         return self.transpose(*order)
 
-    def expand(self, *shape: int) -> Value:
-        return self.graph.op("Expand", self, np.array(shape, np.int64))
+    def expand(self, *shape: Size) -> Value:
+        return self.graph.op("Expand", self, size_array(shape))
 
     def take(self, indices: Any, axis: int = 0) -> Value:
         indices = indices if isinstance(indices, Value) else np.asarray(indices, np.int64)
         return self.graph.op("Gather", self, indices, axis=axis)
 
-    def slice(self, axis: int, start: int, stop: int, step: int = 1) -> Value:
-        return self.graph.op("Slice", self, *(np.array([n], np.int64) for n in (start, stop, axis, step)))
+    def slice(self, axis: int, start: Size, stop: Size, step: int = 1) -> Value:
+        return self.graph.op("Slice", self, *(size_array([n]) for n in (start, stop, axis, step)))
 
     def unsqueeze(self, axis: int) -> Value:
         return self.graph.op("Unsqueeze", self, np.array([axis], np.int64))
 
-    def pad(self, before: Sequence[int], after: Sequence[int], fill: float = 0) -> Value:
+    def pad(self, before: Sequence[Size], after: Sequence[Size], fill: float = 0) -> Value:
         if not any((*before, *after)):
             return self
-        return self.graph.op("Pad", self, np.array([*before, *after], np.int64), np.array(fill, self.dtype))
+        return self.graph.op("Pad", self, size_array([*before, *after]), np.array(fill, self.dtype))
 
     def reduce(self, operator: str, axes: Sequence[int], keep: bool = False) -> Value:
         if operator == "ReduceSum" or self.graph.opset >= 18:
@@ -104,8 +130,7 @@ class Value:
         return self.apply(operator, axes=list(axes), keepdims=int(keep))
 
     def where(self, condition: Value | np.ndarray, otherwise: Any) -> Value:
-        otherwise = otherwise if isinstance(otherwise, Value) else np.asarray(otherwise, self.dtype)
-        return self.graph.op("Where", condition, self, otherwise)
+        return self.graph.op("Where", condition, self, self._alike(otherwise))
 
     def __add__(self, other: Any) -> Value:
         return self.apply("Add", other)

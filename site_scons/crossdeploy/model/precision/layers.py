@@ -11,6 +11,7 @@ import onnx
 from onnx import helper
 
 from crossdeploy.core.errors import UserError, suggest
+from crossdeploy.model.graph.open_sizes import OpenSizes
 from crossdeploy.model.graph.runtime import open_session, reason
 
 Layers = dict[str, list[onnx.NodeProto]]
@@ -64,6 +65,7 @@ def rebuilt(
     """Return a model with the same inputs and outputs, these nodes, and the weights that they read."""
     read = {name for node in nodes for name in node.input} | {item.name for item in model.graph.output}
     result = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
+    OpenSizes.of(model).write_to(result)
     result.graph.name = model.graph.name
     result.graph.node.extend(nodes)
     result.graph.input.extend(model.graph.input)

@@ -10,10 +10,11 @@ import numpy as np
 import onnx
 
 from crossdeploy.core import terminal
-from crossdeploy.core.digests import data_digest, file_digest
+from crossdeploy.core.digests import data_digest
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.steps import variant_name
+from crossdeploy.model.graph.identity import identity_of
 from crossdeploy.model.precision.decisions import Decisions, decide
 from crossdeploy.model.precision.layers import Probe, activations, weighted_layers
 from crossdeploy.model.precision.plan import Kept, SampleSet
@@ -62,7 +63,7 @@ def calibrate(
     return decide(
         out,
         kept,
-        model=data_digest([file_digest(model), read_json(inputs)]),
+        model=data_digest([identity_of(graph, model), read_json(inputs)]),
         data=variant_name(samples, method, percentile) if samples else "",
         compute=compute,
         is_sound=is_sound,

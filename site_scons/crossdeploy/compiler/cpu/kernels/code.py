@@ -19,7 +19,6 @@ from crossdeploy.core.sizes import (
     bounds,
     ceil_divide,
     greatest,
-    least,
     minimum,
     product,
     symbol,
@@ -231,12 +230,12 @@ class TirWriter:
 
     def _variable_of(self, atom: Atom) -> Expr:
         """What depends on the model's sizes alone is worked out once, at the top."""
-        if atom.key not in self._variables and not isinstance(atom, Symbol):
-            safe = atom.operator in ("min", "max") or least(atom.right) > 0
-            if safe and self._given.issuperset((*symbols_of(atom.left), *symbols_of(atom.right))):
-                value = operation_to_tir(atom, self._variable_of)
-                self._variables[atom.key] = tirx.Var("size", value.ty)
-                self._blocks[0].append(tirx.Bind(self._variables[atom.key], value))
+        if isinstance(atom, Symbol) or atom.key in self._variables:
+            return self._variables.get(atom.key)
+        if self._given.issuperset((*symbols_of(atom.left), *symbols_of(atom.right))):
+            value = operation_to_tir(atom, self._variable_of)
+            self._variables[atom.key] = tirx.Var("size", value.ty)
+            self._blocks[0].append(tirx.Bind(self._variables[atom.key], value))
         return self._variables.get(atom.key)
 
     def _variable(self, low: int, high: int, width: int) -> tuple[tirx.Var, Size]:

@@ -39,7 +39,7 @@ def is_constant(x: Any) -> bool:
 
 def suits_our_kernels(x: Any) -> bool:
     """Work on any other tensor is left to TVM's loops."""
-    return dtype_of(x) in ("float32", "float16") and is_static(x)
+    return dtype_of(x) in ("float32", "float16")
 
 
 def number(value: float, like: Any) -> Any:

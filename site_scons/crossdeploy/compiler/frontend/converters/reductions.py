@@ -68,7 +68,12 @@ def _extreme(largest: bool, builder: relax.BlockBuilder, x: Any, axes: Sequence[
         return x
     if suits_our_kernels(x):
         return relax.op.max(x, axes, keep) if largest else -builder.emit(relax.op.max(-x, axes, keep))
+    return _extreme_loops(largest, builder, x, axes, keep)
 
+
+def _extreme_loops(
+    largest: bool, builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: bool
+) -> Any:
     def better(best: Any, value: Any) -> Any:
         wins = value > best if largest else value < best
         return tirx.Select(tirx.Or(wins, tirx.isnan(value)) if is_float(x) else wins, value, best)
@@ -78,10 +83,10 @@ def _extreme(largest: bool, builder: relax.BlockBuilder, x: Any, axes: Sequence[
 
 def _sum(builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: bool) -> Any:
     x = builder.normalize(x)
-    if not axes:
-        return x
-    if is_static(x):
-        return relax.op.sum(x, axes, keep)
+    return relax.op.sum(x, axes, keep) if axes else x
+
+
+def _sum_loops(builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: bool) -> Any:
     return _fold(builder, x, axes, keep, lambda total, value: total + value, tirx.const(0, dtype_of(x)))
 
 
@@ -94,8 +99,10 @@ def _product(builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: boo
 def _mean(builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: bool) -> Any:
     if not axes:
         return x
-    if is_float(x) and is_static(x):
-        return relax.op.mean(x, axes, keep)
+    return relax.op.mean(x, axes, keep) if is_float(x) else _mean_loops(builder, x, axes, keep)
+
+
+def _mean_loops(builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: bool) -> Any:
     wide = dtype_of(x) if is_float(x) or dtype_of(x) == "uint64" else "int64"
 
     def kernel(total: te.Tensor, data: te.Tensor) -> te.Tensor:
@@ -103,7 +110,9 @@ def _mean(builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: bool) 
         count = tirx.max(math.prod(data.shape[axis] for axis in axes), 1).astype(wide)
         return te.compute(total.shape, lambda *index: tirx.Div(total[index], count).astype(data.dtype))
 
-    total = _sum(builder, relax.op.astype(x, wide), axes, keep)
+    total = _sum_loops(
+        builder, x if wide == dtype_of(x) else builder.emit(relax.op.astype(x, wide)), axes, keep
+    )
     return builder.emit_te(kernel, builder.normalize(total), x, primfunc_name_hint="mean")
 
 
@@ -258,17 +267,20 @@ def _layer_norm(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attr
     return result + offset[0] if offset else result
 
 
-def _matmul(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+def _matmul_loops(builder: relax.BlockBuilder, call: relax.Call) -> Any:
     """Where the data may leave no terms to sum, a zero is added to them (see `_loop`)."""
-    if isinstance(shape_of(inputs[0])[-1], int):
-        return relax.op.matmul(*inputs)
+    operands = list(call.args)
+    if not isinstance(shape_of(operands[0])[-1], int):
 
-    def longer(x: te.Tensor, axis: int) -> te.Tensor:
-        after = [int(other == axis) for other in range(x.ndim)]
-        return topi.nn.pad(x, [0] * x.ndim, after, tirx.const(0, dtype_of(inputs[0])))
+        def longer(x: te.Tensor, axis: int) -> te.Tensor:
+            after = [int(other == axis) for other in range(x.ndim)]
+            return topi.nn.pad(x, [0] * x.ndim, after, tirx.const(0, dtype_of(call)))
 
-    axes = inputs[0].ty.ndim - 1, max(inputs[1].ty.ndim - 2, 0)
-    return relax.op.matmul(*(builder.emit_te(longer, x, axis) for x, axis in zip(inputs, axes, strict=True)))
+        axes = operands[0].ty.ndim - 1, max(operands[1].ty.ndim - 2, 0)
+        operands = [builder.emit_te(longer, x, axis) for x, axis in zip(operands, axes, strict=True)]
+    return call.op.get_attr("FLegalize")(
+        builder, builder.normalize(relax.Call(call.op, operands, call.attrs))
+    )
 
 
 def _gemm(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
@@ -278,7 +290,7 @@ def _gemm(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes
         builder.normalize(relax.op.permute_dims(x)) if attributes[f"trans{side}"] else x
         for x, side in zip(inputs, "AB", strict=False)
     )
-    result = _matmul(builder, [a, b], {})
+    result = relax.op.matmul(a, b)
     if attributes["alpha"] != 1:
         result = result * number(attributes["alpha"], a)
     if len(inputs) < 3 or not attributes["beta"]:
@@ -286,6 +298,21 @@ def _gemm(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes
     return result + (inputs[2] if attributes["beta"] == 1 else inputs[2] * number(attributes["beta"], a))
 
 
+def _reduction_loops(loops: Reduction, builder: relax.BlockBuilder, call: relax.Call) -> Any:
+    (x,), given = call.args, call.attrs.axis
+    if is_static(x):
+        return call.op.get_attr("FLegalize")(builder, call)
+    axes = range(x.ty.ndim) if given is None else [int(axis) % x.ty.ndim for axis in given]
+    return loops(builder, x, axes, bool(call.attrs.keepdims))
+
+
+# Generic code for what our kernels leave, in the place of TVM's, which is wrong where an axis is empty.
+LOOPS = {
+    "relax.matmul": _matmul_loops,
+    "relax.max": functools.partial(_reduction_loops, functools.partial(_extreme_loops, True)),
+    "relax.mean": functools.partial(_reduction_loops, _mean_loops),
+    "relax.sum": functools.partial(_reduction_loops, _sum_loops),
+}
 CONVERTERS: dict[str, Converter] = {
     **{name: functools.partial(_reduce, reduction) for name, reduction in _REDUCTIONS.items()},
     "ArgMax": functools.partial(_position, True),
@@ -296,6 +323,6 @@ CONVERTERS: dict[str, Converter] = {
     "Hardmax": _hardmax,
     "LRN": _response_norm,
     "LayerNormalization": _layer_norm,
-    "MatMul": _matmul,
     "MaxPool": _max_pool,
+    "MatMul": lambda builder, inputs, attributes: relax.op.matmul(*inputs),
 }

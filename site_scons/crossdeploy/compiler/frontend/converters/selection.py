@@ -16,6 +16,8 @@ from tvm import relax, te, tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
+from crossdeploy.compiler.frontend.converters.operands import is_constant
+
 Shape = Sequence[Any]
 
 
@@ -31,26 +33,25 @@ def _loops(
     body: Callable[..., None],
     inputs: Sequence[Any],
     outputs: Sequence[tuple[Shape, Any]],
+    sizes: Shape,
 ) -> list[Any]:
-    """Emit a kernel whose body is given flat views of its inputs, and then of its outputs."""
+    """Emit a kernel whose body is given `sizes`, and flat views of its inputs and then of its outputs.
 
-    def statement(sources: list[Any], results: list[Any]) -> Any:
-        with IRBuilder() as program:
-            with T.seq_scope():
-                body(*map(T.buffer_proxy, (*sources, *results)))
-            return program.get()
+    A kernel has variables of its own for sizes, so the body must take them from there.
+    """
 
-    def kernel(*tensors: te.Tensor) -> Any:
-        shapes, dtypes = zip(*outputs, strict=True)
-        return te.extern(
-            [list(shape) for shape in shapes],
-            list(tensors),
-            statement,
-            name=name,
-            dtype=list(map(str, dtypes)),
-        )
+    def kernel(own_sizes: Shape, shapes: Sequence[Shape], *tensors: te.Tensor) -> Any:
+        def statement(sources: list[Any], results: list[Any]) -> Any:
+            with IRBuilder() as program:
+                with T.seq_scope():
+                    body(own_sizes, *map(T.buffer_proxy, (*sources, *results)))
+                return program.get()
 
-    results = builder.emit_te(kernel, *inputs, primfunc_name_hint=name)
+        dtypes = [str(dtype) for _, dtype in outputs]
+        return te.extern(list(map(list, shapes)), list(tensors), statement, name=name, dtype=dtypes)
+
+    shapes = [relax.ShapeExpr(list(shape)) for shape, _ in outputs]
+    results = builder.emit_te(kernel, relax.ShapeExpr(list(sizes)), shapes, *inputs, primfunc_name_hint=name)
     return [builder.emit(relax.TupleGetItem(results, index)) for index in range(len(outputs))]
 
 
@@ -60,7 +61,10 @@ def _trimmed(builder: relax.BlockBuilder, table: Any, count: Any, axis: int) -> 
     builder.match_cast(builder.emit(relax.op.tensor_to_shape(count)), relax.ShapeType([size]))
     shape = [size if index == axis else old for index, old in enumerate(table.ty.shape.values)]
     return builder.emit_te(
-        lambda rows: te.compute(shape, lambda i, j: rows[i, j]), table, primfunc_name_hint="trim"
+        lambda rows, shape: te.compute(shape, lambda i, j: rows[i, j]),
+        table,
+        relax.ShapeExpr(shape),
+        primfunc_name_hint="trim",
     )
 
 
@@ -72,7 +76,8 @@ def non_zero(builder: relax.BlockBuilder, inputs: list[Any], attributes: Mapping
     shape = list(inputs[0].ty.shape.values) or [1]
     size = math.prod(shape)
 
-    def body(x: Any, table: Any, count: Any) -> None:
+    def body(shape: Shape, x: Any, table: Any, count: Any) -> None:
+        size = math.prod(shape)
         count[0] = _int64(0)
         # LLVM refuses TVM's comparison of truth values, and a GPU has no doubles.
         wide = "float64" if str(x.dtype) == "float64" else "float32"
@@ -89,17 +94,24 @@ def non_zero(builder: relax.BlockBuilder, inputs: list[Any], attributes: Mapping
             count[0] += 1
 
     flat = builder.emit(relax.op.reshape(inputs[0], [size]))
-    table, count = _loops(builder, "non_zero", body, [flat], [([len(shape), size], "int64"), ([1], "int64")])
+    table, count = _loops(
+        builder, "non_zero", body, [flat], [([len(shape), size], "int64"), ([1], "int64")], shape
+    )
     return _trimmed(builder, table, count, 1)
 
 
 def top_k(builder: relax.BlockBuilder, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
-    shape, k = list(inputs[0].ty.shape.values), int(inputs[1].value.numpy().item())
+    return best(builder, inputs[0], int(inputs[1].value.numpy().item()), attributes)
+
+
+def best(builder: relax.BlockBuilder, tensor: Any, count: Any, attributes: Mapping[str, Any]) -> Any:
+    shape = list(tensor.ty.shape.values)
     axis = attributes.get("axis", -1) % len(shape)
-    size, inner = shape[axis], math.prod(shape[axis + 1 :])
     beats = tirx.GT if attributes.get("largest", 1) else tirx.LT
 
-    def body(x: Any, values: Any, indices: Any, place: Any) -> None:
+    def body(sizes: Shape, x: Any, values: Any, indices: Any, place: Any) -> None:
+        *shape, k = sizes
+        size, inner = shape[axis], math.prod(shape[axis + 1 :])
         with (
             T.serial(0, math.prod(shape[:axis])) as outer,
             T.serial(0, inner) as column,
@@ -121,9 +133,9 @@ def top_k(builder: relax.BlockBuilder, inputs: list[Any], attributes: Mapping[st
                 values[at(place[0])] = value
                 indices[at(place[0])] = index.astype("int64")
 
-    kept = [*shape[:axis], k, *shape[axis + 1 :]]
-    outputs = [(kept, inputs[0].ty.dtype), (kept, "int64"), ([1], "int64")]
-    return _loops(builder, "top_k", body, inputs[:1], outputs)[:2]
+    kept = [*shape[:axis], count, *shape[axis + 1 :]]
+    outputs = [(kept, tensor.ty.dtype), (kept, "int64"), ([1], "int64")]
+    return _loops(builder, "top_k", body, [tensor], outputs, [*shape, count])[:2]
 
 
 def _overlap(boxes: Any, first: Any, second: Any, centred: bool) -> Any:
@@ -151,6 +163,7 @@ def non_max_suppression(builder: relax.BlockBuilder, inputs: list[Any], attribut
     batches, classes, size = inputs[1].ty.shape.values
 
     def body(
+        sizes: Shape,
         boxes: Any,
         scores: Any,
         most: Any,
@@ -161,6 +174,7 @@ def non_max_suppression(builder: relax.BlockBuilder, inputs: list[Any], attribut
         live: Any,
         state: Any,
     ) -> None:
+        batches, classes, size = sizes
         alive, taken, best, kept = range(4)
         count[0] = _int64(0)
         with T.serial(0, batches) as batch, T.serial(0, classes) as kind:
@@ -189,10 +203,15 @@ def non_max_suppression(builder: relax.BlockBuilder, inputs: list[Any], attribut
                         state[kept] += 1
                 state[alive] = state[kept]
 
-    known = len(inputs) > 2 and hasattr(inputs[2], "value") and isinstance(size, tirx.IntImm)
+    known = len(inputs) > 2 and is_constant(inputs[2]) and isinstance(size, tirx.IntImm)
     each = min(max(int(inputs[2].value.numpy().item()), 1), int(size)) if known else size
     shapes = ([batches * classes * each, 3], [1], [size], [4])
     table, count, *_ = _loops(
-        builder, "non_max_suppression", body, [*inputs[:2], *settings], [(s, "int64") for s in shapes]
+        builder,
+        "non_max_suppression",
+        body,
+        [*inputs[:2], *settings],
+        [(s, "int64") for s in shapes],
+        (batches, classes, size),
     )
     return _trimmed(builder, table, count, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ def _split(call: Call) -> Any:
     axis, count = call.get("axis", 0), len(call.node.output)
     if x.dims is None or (size := x.dims[axis]) is None:
         return NotImplemented
-    edges = np.cumsum([0, *(sizes.array if sizes else [-(-size // count)] * count)])
+    edges = [0, *itertools.accumulate(call.graph.sizes.read(sizes) if sizes else [-(-size // count)] * count)]
     return tuple(x.slice(axis, edges[index], edges[index + 1]) for index in range(count))
 
 
@@ -70,8 +71,8 @@ def _space_to_depth(call: Call) -> Any:
 
 def _trilu(call: Call) -> Any:
     x, k = call.inputs(2)
-    rows, columns = (call.graph.constant(np.arange(size)) for size in x.shape[-2:])
-    diagonal = columns - rows.reshape(x.shape[-2], 1) if rows.array.size else columns
+    rows, columns = map(call.graph.count_up, x.shape[-2:])
+    diagonal = columns - rows.reshape(x.shape[-2], 1) if rows.size != 0 else columns
     comparison = "GreaterOrEqual" if call.get("upper", 1) else "LessOrEqual"
     return x.where(diagonal.apply(comparison, k.reshape() if k else 0), 0)
 

@@ -9,13 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from crossdeploy.core import sizes as open_sizes
 from crossdeploy.model.graph.builder import Call, Rewrite
+from crossdeploy.model.graph.open_sizes import size_array
 from crossdeploy.model.graph.values import Value
+
+
+def _larger(first: Any, second: Any) -> np.ndarray:
+    return size_array(
+        np.frompyfunc(open_sizes.maximum, 2, 1)(
+            size_array(first).astype(object), size_array(second).astype(object)
+        )
+    )
 
 
 class _Window:
     def __init__(self, call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> None:
-        self.sizes, self.kernel, rank = np.array(sizes), np.array(kernel), len(kernel)
+        self.sizes, self.kernel, rank = size_array(sizes), np.array(kernel), len(kernel)
         self.strides = np.array(call.get("strides") or [1] * rank)
         self.dilations = np.array(call.get("dilations") or [1] * rank)
         self.span = (self.kernel - 1) * self.dilations + 1
@@ -23,22 +33,27 @@ class _Window:
         self.before, self.after = np.array(call.get("pads") or [0] * 2 * rank).reshape(2, rank)
         if self.auto_pad.startswith("SAME"):
             self.share(
-                np.maximum((-(-self.sizes // self.strides) - 1) * self.strides + self.span - self.sizes, 0)
+                _larger((-(-self.sizes // self.strides) - 1) * self.strides + self.span - self.sizes, 0)
             )
         room = self.sizes + self.before + self.after - self.span
         self.counts = (-(-room // self.strides) if call.get("ceil_mode") else room // self.strides) + 1
         if call.get("ceil_mode"):
             # A window may hang over the end, but not start there.
-            self.counts -= (self.counts - 1) * self.strides >= self.sizes + self.before
-        self.overhang = np.maximum((self.counts - 1) * self.strides - room, 0)
+            self.counts = -_larger(-self.counts, (-self.sizes - self.before) // self.strides)
+        self.overhang = _larger((self.counts - 1) * self.strides - room, 0)
 
     def share(self, total: np.ndarray) -> None:
-        self.before = total // 2 if self.auto_pad == "SAME_UPPER" else total - total // 2
-        self.after = total - self.before
+        less, more = size_array(total // 2), size_array((total + 1) // 2)
+        self.before, self.after = (less, more) if self.auto_pad == "SAME_UPPER" else (more, less)
+
+    @property
+    def pads_are_open(self) -> bool:
+        """If so, they cannot be an attribute."""
+        return size_array([self.before, self.after + self.overhang]).dtype == object
 
     @property
     def pads(self) -> list[int]:
-        return [*self.before.tolist(), *self.after.tolist()]
+        return size_array([*self.before, *self.after]).tolist()
 
     def padded(self, x: Value, fill: float) -> Value:
         return x.pad([0, 0, *self.before], [0, 0, *(self.after + self.overhang)], fill)
@@ -61,8 +76,10 @@ def _conv(call: Call) -> Any:
     x, weight = call.inputs(2)
     if call.get("auto_pad") is None:
         return NotImplemented
-    pads = _Window(call, x.shape[2:], weight.shape[2:]).pads
-    return call.graph.op("Conv", *call.operands, pads=pads, **call.attributes("auto_pad", "pads"))
+    window = _Window(call, x.shape[2:], weight.shape[2:])
+    if window.pads_are_open:
+        return window.padded(x, 0).apply("Conv", *call.operands[1:], **call.attributes("auto_pad", "pads"))
+    return call.graph.op("Conv", *call.operands, pads=window.pads, **call.attributes("auto_pad", "pads"))
 
 
 def _conv_transpose(call: Call) -> Any:
@@ -71,9 +88,9 @@ def _conv_transpose(call: Call) -> Any:
     whole = (window.sizes - 1) * window.strides + window.span + (call.get("output_padding") or 0)
     if wanted := call.get("output_shape"):
         wanted = np.array(wanted[-rank:])
-        window.share(np.maximum(whole - wanted, 0))
+        window.share(_larger(whole - wanted, 0))
     elif window.auto_pad.startswith("SAME"):
-        window.share(np.maximum(whole - window.sizes * window.strides, 0))
+        window.share(_larger(whole - window.sizes * window.strides, 0))
     sizes = whole - window.before - window.after if wanted is None else wanted
     # Each phase of the output is a plain convolution with every stride-th tap, so no zeros are multiplied.
     outward, taps = weight.shape[1], -(-window.span // window.strides)
@@ -88,11 +105,18 @@ def _conv_transpose(call: Call) -> Any:
     weight = weight.reshape(groups, -1, *weight.shape[1:])
     weight = weight.transpose(0, 2, *range(3, 3 + 2 * rank, 2), 1, *range(4, 3 + 2 * rank, 2))
     weight = weight.reshape(-1, x.shape[1] // groups, *taps)
-    counts = np.maximum(-(-(window.before + sizes) // window.strides), window.sizes)
-    pads = [*(taps - 1).tolist(), *(counts - window.sizes).tolist()]
+    counts = _larger(-(-(window.before + sizes) // window.strides), window.sizes)
+    pads = [*(taps - 1).tolist(), *size_array(counts - window.sizes).tolist()]
     biases = [bias.take(np.arange(groups * outward).repeat(math.prod(window.strides)))] if bias else []
+    if x.is_open and groups == 1:
+        # With each phase's channels side by side, the result is already laid out as the next layer reads it.
+        order = np.arange(weight.shape[0]).reshape(outward, -1).T.ravel()
+        weight, *biases = (each.take(order) for each in (weight, *biases))
     y = x.apply("Conv", weight, *biases, pads=pads, group=groups, kernel_shape=taps.tolist())
-    y = y.reshape(x.shape[0], groups * outward, *window.strides, *counts)
+    if x.is_open and groups == 1:
+        y = y.reshape(x.shape[0], *window.strides, outward, *counts).move_axis(1 + rank, 1)
+    else:
+        y = y.reshape(x.shape[0], groups * outward, *window.strides, *counts)
     y = y.transpose(0, 1, *itertools.chain(*((2 + rank + axis, 2 + axis) for axis in range(rank))))
     y = y.reshape(*y.shape[:2], *(counts * window.strides))
     for axis, (start, size) in enumerate(zip(window.before, sizes, strict=True), 2):
@@ -126,6 +150,8 @@ def _max_pool(call: Call) -> Any:
         return _max_pool_with_indices(call, window, window.gathered(x, lowest))
     if (window.dilations != 1).any() or x.rank > 5:
         return window.gathered(x, lowest).reduce("ReduceMax", [-1])
+    if window.pads_are_open:
+        return _plain_pool(call, window, window.padded(x, lowest))
     window.after = window.after + window.overhang
     return _plain_pool(call, window, x, pads=window.pads)
 
@@ -147,6 +173,14 @@ def _average_pool(call: Call) -> Any:
     (x,), window = call.operands, _pool_window(call)
     dense = (window.dilations == 1).all() and x.rank <= 5
     with_pads = call.get("count_include_pad", 0)
+    if dense and x.is_open and (window.pads_are_open or window.overhang.any()):
+        ones = call.graph.constant(np.ones((), x.dtype))
+        counted = window.sizes + (window.before + window.after) * with_pads
+        share = ones.expand(1, 1, *counted).pad(
+            [0, 0, *(window.before * (1 - with_pads))],
+            [0, 0, *(window.after * (1 - with_pads) + window.overhang)],
+        )
+        return _plain_pool(call, window, window.padded(x, 0)) / _plain_pool(call, window, share)
     if dense and not window.overhang.any():
         return _plain_pool(call, window, x, pads=window.pads, count_include_pad=with_pads)
     counted = np.ones(())

@@ -1,18 +1,24 @@
-"""Times builds beside the same work done by hand (by_hand.py), on two cores, and prints ratios.
+"""Times builds on two cores, beside the same work by hand or the first release, and prints ratios.
 
-Usage: PYTHONPATH=site_scons .venv/bin/python benchmarks/build.py [cold] [no-op]
+Usage: PYTHONPATH=site_scons .venv/bin/python benchmarks/build.py [first-run] [cold] [no-op] [many]
 
-Downloads and Zig's own libc++ are made ready first, for both sides.
+first-run  The README's first command, in fresh clones of HEAD and of the first release, from nothing.
+           Then, in those clones, a build with nothing to do, and the size of the runtime without RPC.
+cold       A build with no cache. Downloads and Zig's own libc++ are made ready first, for both sides.
+no-op      A build with nothing to do, from the working tree.
+many       The same over 10 and 100 bundles.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import by_hand
@@ -28,14 +34,16 @@ from crossdeploy.provision.store import Store
 
 SCONS = (sys.executable, "-m", "SCons", "-Q", "-j2")
 BUILD = ("target=linux-arm64", "model=resnet18")
-SCONSTRUCT = "import crossdeploy\nDefault(crossdeploy.environment().Bundle())\n"
+SCONSTRUCT = "import crossdeploy\nenv = crossdeploy.environment()\nenv.Default(env.Bundle())\n"
 NO_OP_ROUNDS = 15
+FIRST_RELEASE = "9a6e472"
+FIRST_COMMAND = ("./sconsw", "target=android-arm64", "model=mobilenet")
 
 
-def timed(folder: Path, *argv: object) -> tuple[float, int, str]:
+def timed(folder: Path, *argv: object, **variables: str) -> tuple[float, int, str]:
     """Return a command's seconds, the peak memory of its largest process in bytes, and its output."""
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    env["PYTHONPATH"] = str(PACKAGE.parent)
+    env |= {"PYTHONPATH": str(PACKAGE.parent), **variables}
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         child = subprocess.Popen(list(map(str, argv)), cwd=folder, env=env, stdout=log, stderr=log)
@@ -74,7 +82,50 @@ def baseline(folder: Path, built: Path) -> tuple[float, float]:
     )[0]
 
 
-def cold(root: Path, ready: Path) -> None:
+@functools.cache
+def built_once(root: Path) -> Path:
+    ready = project(root / "ready")
+    timed(ready, *SCONS, *BUILD)
+    return ready
+
+
+def first_run(root: Path) -> None:
+    def in_clone(commit: str, *argv: str, folder: str = "clone") -> Callable[[], tuple[float, int, str]]:
+        own = {"CROSSDEPLOY_HOME": f"{root}/{commit}/home", "XDG_CACHE_HOME": f"{root}/{commit}/cache"}
+        return lambda: timed(root / commit / folder, *argv, PYTHONPATH="", **own)
+
+    seconds = {}
+    for commit in (FIRST_RELEASE, "HEAD"):
+        (root / commit / "clone").mkdir(parents=True)
+        archive = subprocess.check_output(["git", "archive", commit], cwd=SHIPPED)
+        subprocess.run(["tar", "x"], input=archive, cwd=root / commit / "clone", check=True)
+        seconds[commit], _, output = in_clone(commit, *FIRST_COMMAND)()
+        (built,) = (line for line in output.splitlines() if line.startswith("bundle: "))
+        print(f"first run at {commit}: {seconds[commit]:.0f} s; {built}", flush=True)
+    print(f"first run: {seconds['HEAD'] / seconds[FIRST_RELEASE]:.2f}x the first release's", flush=True)
+
+    project(root / "HEAD/empty", "")
+    empty = in_clone("HEAD", f"{root}/HEAD/clone/.venv/bin/python", "-m", "SCons", "-Q", folder="empty")
+    *ours, baseline_seconds = medians(*(in_clone(commit, "./sconsw", *BUILD) for commit in seconds), empty)
+    for commit, taken in zip(seconds, ours, strict=True):
+        ratio = taken / baseline_seconds
+        print(f"./sconsw with nothing to do at {commit}: {taken:.3f} s, {ratio:.2f}x an empty SConstruct")
+
+    (root / "HEAD/clone/SConstruct").write_text(
+        SCONSTRUCT.replace("Bundle()", "Bundle(name='lean', omit='tvm_rpc')")
+    )
+    in_clone("HEAD", "./sconsw", "target=linux-arm64")()
+    for commit, bundle in (
+        (FIRST_RELEASE, "linux-arm64-resnet18"),
+        ("HEAD", "linux-arm64-resnet18"),
+        ("HEAD", "lean-linux-arm64"),
+    ):
+        size = (root / commit / "clone/dist" / bundle / "lib/libtvm_runtime.so").stat().st_size
+        print(f"the runtime of {bundle} at {commit}: {size / 1e6:.2f} MB")
+
+
+def cold(root: Path) -> None:
+    ready = built_once(root)
     cache = f"cache={root / 'cache'}"
     ours, peak, _ = timed(project(root / "cold"), *SCONS, *BUILD, cache)
     warm = timed(project(root / "clone"), *SCONS, *BUILD, cache)[0]
@@ -87,17 +138,22 @@ def cold(root: Path, ready: Path) -> None:
     print(f"a second board of the same ABI compiles {second} units")
 
 
-def interleaved(*commands: tuple[Path, tuple[str, ...]]) -> list[float]:
-    """Return each command's median time, once it has nothing left to do."""
-    rounds = [
-        [timed(folder, *SCONS, *words)[0] for folder, words in commands] for _ in range(NO_OP_ROUNDS + 2)
-    ]
+def medians(*runs: Callable[[], tuple[float, int, str]]) -> list[float]:
+    """Take turns, and return each one's median time once it has nothing left to do."""
+    rounds = [[run()[0] for run in runs] for _ in range(NO_OP_ROUNDS + 2)]
     return [statistics.median(times) for times in zip(*rounds[2:], strict=True)]
 
 
-def no_op(root: Path, ready: Path) -> None:
-    ours, empty = interleaved((ready, BUILD), (project(root / "empty", ""), ()))
+def interleaved(*commands: tuple[Path, tuple[str, ...]]) -> list[float]:
+    return medians(*(functools.partial(timed, folder, *SCONS, *words) for folder, words in commands))
+
+
+def no_op(root: Path) -> None:
+    ours, empty = interleaved((built_once(root), BUILD), (project(root / "empty", ""), ()))
     print(f"no-op: {ours:.3f} s, {ours / empty:.2f}x an empty SConstruct ({empty:.3f} s)")
+
+
+def many_bundles(root: Path) -> None:
     many = project(root / "many")
     (many / "targets").mkdir()
     for n in range(100):
@@ -117,12 +173,10 @@ def _tiny_model(path: Path) -> None:
 
 def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    parts = {"cold": cold, "no-op": no_op}
+    parts = {"first-run": first_run, "cold": cold, "no-op": no_op, "many": many_bundles}
     with tempfile.TemporaryDirectory() as scratch:
-        ready = project(Path(scratch, "ready"))
-        timed(ready, *SCONS, *BUILD)
         for name in sys.argv[1:] or parts:
-            parts[name](Path(scratch), ready)
+            parts[name](Path(scratch))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from crossdeploy.cache.entries import BuildCache, Shelf
 from crossdeploy.cache.folder import FolderShelf
-from crossdeploy.cache.s3 import S3Shelf
 from crossdeploy.core.errors import UserError
 from crossdeploy.provision.store import Store
 
@@ -21,5 +20,7 @@ def open_cache(address: str, limit: int, store: Store) -> BuildCache | None:
     folder = Path(address).expanduser().absolute() if address and not remote else store.home / "cache"
     shelves: list[Shelf] = [FolderShelf(folder, limit)]
     if remote and not store.offline:
+        from crossdeploy.cache.s3 import S3Shelf
+
         shelves.append(S3Shelf(address, store))
     return BuildCache(shelves)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
 import stat
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 from crossdeploy.core.files import files_under, read_json_or_none, write_text
 
-# Path to [stamp, digest]. The stamp holds the change time, which no program can set back.
-_known: dict[str, list[str]] = {}
+Fact = TypeVar("Fact")
+# Path to [stamp, digest or other fact]. The stamp holds the change time, which no program can set back.
+_known: dict[str, list[Any]] = {}
 _used: set[str] = set()
 _learned: set[str] = set()
 # A file written this recently could be written again within one tick of a coarse file-system clock.
@@ -25,24 +29,46 @@ def recall(memo: Path) -> None:
 
 def memorise(memo: Path) -> None:
     if _learned:
-        kept = {path: entry for path, entry in _known.items() if path in _used or os.path.exists(path)}
+        kept = {
+            key: entry
+            for key, entry in _known.items()
+            if key in _used or os.path.exists(key.partition("\0")[0])
+        }
         write_text(memo, json.dumps(kept))
+
+
+def _remembered(name: str, key: str, find: Callable[[str], Fact]) -> Fact:
+    status = os.stat(name)
+    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+    _used.add(key)
+    if (entry := _known.get(key)) and entry[0] == stamp:
+        return entry[1]
+    age = time.time_ns() - status.st_ctime_ns
+    fact = find(name)
+    if age > _SETTLED_NS["fine" if status.st_ctime_ns % 10**9 else "whole seconds"]:
+        _known[key] = [stamp, fact]
+        _learned.add(key)
+    return fact
+
+
+def _sha256(name: str) -> str:
+    with open(name, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def file_digest(path: os.PathLike[str] | str) -> str:
     name = os.fspath(path)
-    status = os.stat(name)
-    stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-    _used.add(name)
-    if (entry := _known.get(name)) and entry[0] == stamp:
-        return entry[1]
-    age = time.time_ns() - status.st_ctime_ns
-    with open(name, "rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if age > _SETTLED_NS["fine" if status.st_ctime_ns % 10**9 else "whole seconds"]:
-        _known[name] = [stamp, digest]
-        _learned.add(name)
-    return digest
+    return _remembered(name, name, _sha256)
+
+
+def scanned(file: str, scan: Callable[[str], list[str]]) -> list[str]:
+    """Return what a scan of a file finds, such as its includes. The scan must read nothing else."""
+    return _remembered(file, f"{file}\0{_version_of(scan.__code__.co_filename)}", scan)
+
+
+@functools.cache
+def _version_of(module_file: str) -> str:
+    return file_digest(module_file)[:12]
 
 
 def folder_digests(folder: Path) -> dict[str, str]:

@@ -18,12 +18,12 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from crossdeploy.core.digests import data_digest, file_digest, path_digest
+from crossdeploy.core.digests import data_digest, file_digest, path_digest, scanned
 from crossdeploy.core.locations import PACKAGE, installed_version
 
 # What a child process may compute with.
@@ -169,23 +169,31 @@ def _module_file(dotted: str) -> str | None:
     return next(filter(os.path.isfile, (f"{base}.py", f"{base}/__init__.py")), None)
 
 
+def _mentioned_modules(file: str) -> list[str]:
+    """Return the dotted names that may be modules of ours. What is imported from a package may be one."""
+    modules = []
+    for dotted, names in _OUR_MODULE.findall(Path(file).read_text(encoding="utf-8")):
+        modules.append(dotted[1:])
+        if os.path.isdir(f"{PACKAGE}{dotted.replace('.', '/')}"):
+            modules += (f"{dotted[1:]}.{name}" for name in re.findall(r"\w+", names))
+    return [module for module in dict.fromkeys(modules) if module not in _UNSIGNED_MODULES]
+
+
 @functools.cache
 def _mentioned_files(file: str) -> list[str]:
-    def modules() -> Iterator[str]:
-        for dotted, names in _OUR_MODULE.findall(Path(file).read_text(encoding="utf-8")):
-            yield dotted[1:]
-            if dotted.count(".") == 1 or str(_module_file(dotted[1:])).endswith("__init__.py"):
-                yield from (f"{dotted[1:]}.{name}" for name in re.findall(r"\w+", names))
+    return list(dict.fromkeys(filter(None, map(_module_file, scanned(file, _mentioned_modules)))))
 
-    signed = (module for module in modules() if module not in _UNSIGNED_MODULES)
-    return [found for found in map(_module_file, signed) if found]
+
+_module_digest = functools.cache(file_digest)
 
 
 @functools.cache
 def _code_digest(module: str) -> str:
     first = _module_file(module.partition(".")[2])
     assert first, f"{module} is not one of our modules"
-    files = [first]
+    files, seen = [first], {first}
     for file in files:
-        files += [other for other in dict.fromkeys(_mentioned_files(file)) if other not in files]
-    return data_digest([file_digest(file) for file in files])
+        further = [other for other in _mentioned_files(file) if other not in seen]
+        seen.update(further)
+        files += further
+    return data_digest(list(map(_module_digest, files)))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from crossdeploy.config.board import Board
 from crossdeploy.config.request import Request
-from crossdeploy.core.files import read_json
+from crossdeploy.core.digests import scanned
+from crossdeploy.core.files import files_under, read_json
 from crossdeploy.core.locations import SHIPPED, distribution, installed_version
 from crossdeploy.core.steps import Built, Pinned, Step, variant_name
 from crossdeploy.native import decoder
@@ -71,21 +72,40 @@ def runtime_flags() -> tuple[Word, ...]:
 
 
 @functools.cache
-def _find_header(beside: str, name: str) -> str | None:
-    folders = (beside, *(f"{SOURCES}/{folder}" for folder in _settings()["own_include_dirs"]))
-    return next(filter(os.path.isfile, (os.path.normpath(f"{folder}/{name}") for folder in folders)), None)
+def _own_files() -> set[str]:
+    return {f"{SOURCES}/{name}" for name in files_under(SOURCES)}
+
+
+@functools.cache
+def _find_header(folders: tuple[str, ...], name: str) -> str | None:
+    paths = (f"{folder}/{name}" for folder in folders)
+    return next(
+        filter(_own_files().__contains__, map(os.path.normpath, paths) if "./" in name else paths), None
+    )
+
+
+def _include_names(file: str) -> list[str]:
+    with open(file, encoding="utf-8") as opened:
+        return _INCLUDE.findall(opened.read())
 
 
 @functools.cache
 def _included(file: str) -> list[str]:
-    with open(file, encoding="utf-8") as opened:
-        found = (_find_header(os.path.dirname(file), name) for name in _INCLUDE.findall(opened.read()))
-    return list(filter(None, found))
+    beside = (os.path.dirname(file),)
+    searched = tuple(f"{SOURCES}/{folder}" for folder in _settings()["own_include_dirs"])
+    names = scanned(file, _include_names)
+    return list(filter(None, (_find_header(beside, name) or _find_header(searched, name) for name in names)))
 
 
 @functools.cache
 def _support_headers() -> list[str]:
-    return list(map(str, sorted((SOURCES / "support").rglob("*.h"))))
+    headers = (
+        file for file in _own_files() if file.startswith(f"{SOURCES}/support/") and file.endswith(".h")
+    )
+    return sorted(headers, key=lambda file: file.split("/"))
+
+
+_as_path = functools.cache(Path)
 
 
 @functools.cache
@@ -94,7 +114,7 @@ def _own_headers(source: Path) -> list[Path]:
     files = [str(source), *(_support_headers() if source.suffix != ".c" else ())]
     for file in files:
         files += [header for header in dict.fromkeys(_included(file)) if header not in files]
-    return list(map(Path, files[1:]))
+    return list(map(_as_path, files[1:]))
 
 
 def plan_runtime(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import SCons.Action
+import SCons.Environment
 import SCons.Node
 import SCons.Node.FS
 import SCons.Node.Python
@@ -72,6 +73,21 @@ def nodes_under(folder: Any) -> Iterator[Any]:
 
 def declared_inputs(node: Any) -> list[Any]:
     return [*(node.sources or ()), *(node.depends or ())]  # None, once it is built
+
+
+def aliases_with_actions(env: Any) -> list[Any]:
+    builders = ((alias, getattr(alias, "builder", None)) for alias in env.ans.values())
+    return [
+        alias
+        for alias, builder in builders
+        if builder is not None and builder is not SCons.Environment.AliasBuilder
+    ]
+
+
+def has_added_actions(node: Any) -> bool:
+    """Say whether `AddPreAction` or `AddPostAction` was called for it."""
+    executor = node.get_executor()
+    return bool(executor.pre_actions or executor.post_actions)
 
 
 class _Queue(set[Any]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -74,6 +75,7 @@ class Invocation:
         self._defaults: list[Mapping[str, object]] = []  # of each environment
         self._own_variables: set[str] = set()
         self._promises: list[tuple[Promise, Any]] = []  # with its stand-in, if it has one
+        self._bundle_files: list[tuple[Declared, Any]] = []
         self._places: dict[Path, Path] = {}
         generated.is_generated = lambda path: maker_of(self.env, path) is not None
         own_names.watch_arguments()
@@ -180,6 +182,7 @@ class Invocation:
             for promise, stand_in in sorted(self._promises, key=lambda pair: not pair[0].bundle):
                 self._keep(promise, stand_in, asked)
             self._drop_left_out()
+            self._repeat_actions()
 
     def _generated_headers(self) -> list[Any]:
         """Return the headers that SCons's own scanner could have found, though no product lists them."""
@@ -201,6 +204,7 @@ class Invocation:
             nodes = [stand_in]
             self.graph.refuse(stand_in, lambda: self._refuse(promise, asked))
         if bundle and not left_out:
+            self._bundle_files += [(bundle, node) for node in (*nodes, stand_in) if node is not None]
             # An alias reads its sources whole, so it is given the tasks behind the archives.
             self.env.Alias(BUNDLE_ALIAS, [task for node in nodes for task in internals.declared_inputs(node)])
 
@@ -230,6 +234,13 @@ class Invocation:
                 [node for node in defaults if not needs_other(node)], self.env.Alias(BUNDLE_ALIAS)
             )
 
+    def _repeat_actions(self) -> None:
+        """`Bundle` once returned an alias, so actions on it ran each time. Without a name, they still do."""
+        unnamed = {node for bundle, node in self._bundle_files if not bundle.spec.name}
+        aliases = internals.aliases_with_actions(self.env)
+        self.env.AlwaysBuild([alias for alias in aliases if reaches(alias, unnamed.__contains__)])
+        self.env.AlwaysBuild(list(filter(internals.has_added_actions, unnamed)))
+
     def _conclude(self) -> None:
         session, plans = self.session, self.graph.finished_bundles()
         if plans and not (session.dry or script.GetBuildFailures() or self.graph.has_jobs):
@@ -239,6 +250,7 @@ class Invocation:
                 terminal.say(f"next: {next_command(plans, session.values.given, self.project)}")
 
     def _at_exit(self) -> None:
+        gc.freeze()  # or Python would search the whole graph for garbage as it ends
         if "session" in vars(self):
             with contextlib.suppress(OSError):
                 self.session.release_build_dir()

@@ -6,17 +6,43 @@ import sys
 import pytest
 
 from crossdeploy.core.archives import unpack
+from support import elves
 from support.project import REPOSITORY
 
 
-@pytest.mark.ci
-def test_a_wheel_builds_the_same_bundle_outside_the_checkout(project, tmp_path, bundle):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
     subprocess.run(
-        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, REPOSITORY], check=True
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, REPOSITORY], check=True
     )
-    (wheel,) = tmp_path.glob("crossdeploy-*.whl")
-    project.package_path = tmp_path / "site-packages"
-    unpack(wheel, project.package_path)
+    (wheel,) = folder.glob("crossdeploy-*.whl")
+    unpack(wheel, folder / "site-packages")
+    return folder / "site-packages"
+
+
+@pytest.mark.ci
+def test_the_manuals_sconstruct_as_written(project, installed):
+    """A library of one function stands in for libjpeg; examples/camera uses Debian's."""
+    project.warm("linux-arm64").package_path = installed
+    manual = (REPOSITORY / "docs/python.md").read_text()
+    project.write("SConstruct", manual.split("```python\n")[1].split("```")[0])
+    project.write("export.py", "import shutil, sys\nshutil.copy('models/tiny.onnx', sys.argv[1])\n")
+    project.write("camera.cc", 'extern "C" int jpeg_status();\nint main() { return jpeg_status(); }\n')
+    project.write("camera.conf", "")
+    elves.library(project.folder / "vendor/libjpeg.so", "int jpeg_status() { return 0; }")
+    project.write("targets/board.yaml", "extends: linux-arm64\nlibrary_dirs: ../vendor\n")
+    project.scons("target=board")
+    subprocess.run(["sha256sum", "--check", "camera.sum"], cwd=project.folder, check=True)
+    assert "dist/camera-board-1.4.0.tar.gz" in (project.folder / "camera.sum").read_text()
+    assert len(list(project.folder.glob("dist/camera*1.4.0*"))) == 4  # three formats, and the symbols
+    project.scons("-q", "target=board")
+    assert "test passed: bin/camera --self-test" in project.scons("verify", "target=board").output
+
+
+@pytest.mark.ci
+def test_a_wheel_builds_the_same_bundle_outside_the_checkout(project, installed, bundle):
+    project.package_path = installed
     expected = bundle("linux-arm64").with_suffix(".tar.gz").read_bytes()
     assert project.build("target=linux-arm64", "model=tiny").with_suffix(".tar.gz").read_bytes() == expected
     commands = (project.folder / "build/compile_commands.json").read_text()

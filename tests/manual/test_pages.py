@@ -69,7 +69,7 @@ def test_every_command_and_variable_that_is_shown_exists(project):
         for word in (word for words in commands(page) for word in words if word[0].isalpha()):
             name, equals, _ = word.partition("=")
             known = (
-                name in ("test", "suite") or "/" in name or re.search(rf"^ +{name}{equals} ", listed, re.M)
+                name in ("test", "suite") or "/" in name or re.search(rf"^ +{name}{equals}1? ", listed, re.M)
             )
             assert known, f"{page.name}: {word}"
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -103,6 +104,41 @@ def test_shards_merge_to_the_whole_and_an_optional_cell_may_be_unavailable(proje
     subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=project.folder / "dist", check=True)
     (project.folder / "shards/1/host-runtime.tar.gz").write_bytes(b"other")
     assert "not the one in its index" in project.scons("merge", "shards=shards", fails=True).output
+
+
+def test_the_matrix_wins_over_the_sconstructs_defaults(project):
+    project.warm("host").write(
+        "SConstruct", "import crossdeploy\ncrossdeploy.environment(target='none').Bundle()\n"
+    )
+    project.write("nightly.yaml", "targets: host\nmodels: tiny\n")
+    project.scons("fetch")
+    assert "added: model tiny" in project.scons("lock").output
+    assert "1 passed" in project.scons("nightly").output
+    assert "drop target=" in project.scons("nightly", "target=host", fails=True).output
+
+
+@pytest.mark.parametrize("damaged", ["tiny.onnx", "tiny.yaml"])
+def test_a_failed_cell_leaves_nothing_of_the_night_before(project, damaged):
+    project.warm("host").write("targets/other.yaml", "extends: host\n")
+    project.write("nightly.yaml", "targets: [host, other]\nmodels: tiny\n")
+    for words in (
+        ["init"],
+        ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "--allow-empty", "-m."],
+    ):
+        subprocess.run(["git", *words], cwd=project.folder, check=True, capture_output=True)
+    project.scons("nightly")
+    out = project.folder / "dist"
+    assert (out / "host-tiny.verify.json").exists()
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=project.folder, text=True)[:12]
+    assert re.search(
+        rf"commit {commit} · started 20.* UTC · took .*Time: build .*, verify ",
+        (out / "index.html").read_text(),
+        re.DOTALL,
+    )
+    project.write(f"models/{damaged}", "<html>")
+    assert "as for host-tiny" in project.scons("nightly", fails=True).output
+    assert not list(out.glob("*-tiny*"))
+    assert (out / "index.html").read_text().count("fix: ") == 1
 
 
 def test_mistakes_in_the_matrix(project):

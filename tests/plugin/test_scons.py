@@ -170,8 +170,24 @@ def test_a_new_variable_yields_to_an_sconstruct_that_reads_it_but_not_to_an_alia
 def test_an_action_on_a_bundle_may_run_scons_again(tool):
     again = f"{sys.executable} -m SCons -Q -q target=host crossdeploy-bundle"
     project = tool("import os", "env['ENV'] = os.environ", f'env.Alias("again", env.Bundle(), "{again}")')
-    project.scons("again", "target=host", timeout=600)
-    project.scons("again", "target=host", timeout=600)
+    for _ in ("built", "up to date"):
+        assert "-m SCons" in project.scons("again", "target=host", timeout=600).output
+
+
+def test_it_works_beside_the_default_tools_and_takes_actions(project):
+    project.warm("host").write("app.c", "int main(void) { return STATUS; }\n")
+    project.write(
+        "SConstruct",
+        """
+        import crossdeploy
+        assert crossdeploy.exists(None)
+        env = Environment(tools=["default", "crossdeploy"], CPPDEFINES={"STATUS": 0})
+        bundle = env.Bundle(programs=env.BoardProgram("app", "app.c"))
+        env.AddPostAction(bundle, "tar tzf $TARGET")
+        """,
+    )
+    for _ in ("built", "up to date"):
+        assert "host-runtime/bin/app" in project.scons("target=host").output
 
 
 @pytest.mark.ci

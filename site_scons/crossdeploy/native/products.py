@@ -8,6 +8,7 @@ from pathlib import Path
 
 from crossdeploy.config.board import Board
 from crossdeploy.config.request import Request
+from crossdeploy.core.elf import follow_flattened_links
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Pinned, Step, variant_name
 from crossdeploy.native.commands import Word
@@ -145,10 +146,10 @@ class Workshop:
         if isinstance(library, Product):
             return self.plan(library)
         if isinstance(library, Path):
-            return library
+            return follow_flattened_links(library)
         # By its path where we can tell it, so that a change to the file is noticed.
         files = (folder / f"lib{library}{suffix}" for folder in folders for suffix in (".so", ".a"))
-        return next(filter(Path.is_file, files), f"-l{library}")
+        return next(map(follow_flattened_links, filter(Path.is_file, files)), f"-l{library}")
 
     def _unit(
         self, product: Product, source: Path, recipe: Recipe, folder: Path, where: str, modules: Step | None

@@ -16,6 +16,7 @@ from crossdeploy.device.sensors import sensors
 from crossdeploy.device.transport import Transport
 from crossdeploy.workflows.deploy import trial_copy
 from crossdeploy.workflows.plan import BundlePlan
+from crossdeploy.workflows.publish import release_files
 
 FORMAT = 1
 _FIGURES = ("median_ms", "p90_ms", "p99_ms", "min_ms", "peak_rss_bytes", "repeat", "warmup", "threads")
@@ -41,7 +42,8 @@ def bench_bundle(
                 run = Run(model=name, repeat=repeat, warmup=warmup, threads=threads)
                 figures[name] = _measure(device, bundle, run)
     where = {"where": device.name, "emulated": device.emulated}
-    note = {"format": FORMAT, "archive_sha256": file_digest(plan.archive), **where, "models": figures}
+    digest = file_digest(release_files(plan)[0])
+    note = {"format": FORMAT, "archive_sha256": digest, **where, "models": figures}
     write_json(bench_file(plan), note)
     return figures
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.steps import Step
 from crossdeploy.device.connect import chosen_device, open_device
 from crossdeploy.device.loading import load_everything
+from crossdeploy.device.qemu import Qemu
 from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_model, run_program
 from crossdeploy.device.server import rpc_server
@@ -30,6 +32,7 @@ from crossdeploy.workflows.accuracy import compare_outputs, criteria_of, plan_me
 from crossdeploy.workflows.deploy import trial_copy
 from crossdeploy.workflows.plan import BundlePlan
 from crossdeploy.workflows.programs import run_tests
+from crossdeploy.workflows.publish import release_files
 from crossdeploy.workflows.verdict import advice
 
 FORMAT = 1
@@ -57,7 +60,8 @@ def verify_steps(plan: BundlePlan) -> list[Step]:
 def verify_bundle(plan: BundlePlan, request: Request, store: Store) -> Verdict:
     """Verify a built bundle on the request's device, and note the verdict beside it."""
     verdict = _verdict(plan, request, store)
-    note = {"format": FORMAT, "archive_sha256": file_digest(plan.archive), **dataclasses.asdict(verdict)}
+    digest = file_digest(release_files(plan)[0])
+    note = {"format": FORMAT, "archive_sha256": digest, **dataclasses.asdict(verdict)}
     write_json(plan.archive.with_name(f"{plan.name}.verify.json"), note)
     return verdict
 
@@ -96,8 +100,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
         )
 
     with tempfile.TemporaryDirectory(prefix="crossdeploy verify ") as scratch:
-        unpack(plan.archive, Path(scratch))
-        folder = Path(scratch, plan.name)
+        folder = _unpacked(plan, Path(scratch))
         try:
             # Models are run by model_run on their samples, which the archive may omit.
             apart = bool(plan.models) and plan.runnable != plan.staged
@@ -135,12 +138,27 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verdict:
     return verdict("passed")
 
 
+def _unpacked(plan: BundlePlan, scratch: Path) -> Path:
+    """Return a copy of the bundle: from its tar archive, if it has one."""
+    if plan.archive in plan.outputs:
+        unpack(plan.archive, scratch)
+    else:
+        shutil.copytree(plan.folder, scratch / plan.name)
+    return scratch / plan.name
+
+
 def _simulated_verdict(plan: BundlePlan, simulator: str, store: Store) -> Verdict:
     """The simulator ran while each model was compiled. Its answers count if the archive has those files."""
     agreements, wrong = {}, []
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
-        unpack(plan.archive, Path(scratch))
-        packed = file_hashes(Path(scratch, plan.name, "models"))
+        folder = _unpacked(plan, Path(scratch))
+        packed = file_hashes(folder / "models")
+        try:
+            loader = str(load_everything(Qemu(plan.board, store), plan.board, folder, str(folder)))
+        except Unavailable as reason:
+            loader = f"not tried: {reason.cause}"
+        except ProgramFailed as error:
+            return Verdict(status="failed", where=simulator, emulated=True, reason=error.cause, fix=error.fix)
     for model in plan.models:
         name, shipped = model.model.name, model.compiled.shipped
         assert model.simulation
@@ -160,6 +178,7 @@ def _simulated_verdict(plan: BundlePlan, simulator: str, store: Store) -> Verdic
         reason="; ".join(wrong),
         fix="delete the archive, and build it again" if wrong else "",
         models=agreements,
+        loader=loader,
     )
 
 

@@ -91,6 +91,13 @@ def test_a_bundle_that_does_not_load_fails(user):
     assert "libtvm_runtime.so: cannot open" in output
 
 
+def test_a_program_that_verify_does_not_run_must_still_load(user):
+    change = "f = plan.folder / 'bin/tvm_rpc'; f.write_bytes(f.read_bytes().replace(b'libtvm', b'libxyz'))"
+    output = verify_damaged(user, change)
+    assert "bin/tvm_rpc does not load on this machine" in output
+    assert "libxyz_runtime.so is not found" in output
+
+
 def test_a_library_of_the_boards_is_taken_from_its_sysroot_or_the_bundle_is_not_run(project, bundle):
     runtime = bundle("linux-arm64") / "lib/libtvm_runtime.so"
     leave_to_board = (

@@ -83,9 +83,9 @@ def _as_name(text: str) -> str:
 
 def _plan_cell(cell: Cell, name: str, contents: Contents, planner: Planner, request: Request) -> PlannedCell:
     try:
-        boards, models = planner.load([cell.target], [cell.model] if cell.model else contents.models)
+        (board,), models = planner.load([cell.target], [cell.model] if cell.model else contents.models)
         # One cell's bad model must not hold up the runtime that other cells share.
-        (plan,) = planner.plan_bundles(boards, models, request, contents, patient=False)
+        plan = planner.plan(board, models, request, patient=False, contents=contents)
     except UserError as error:
         return PlannedCell(cell, name, error=error)
     return PlannedCell(cell, name, plan)

@@ -5,6 +5,8 @@ import json
 import shutil
 import subprocess
 import tarfile
+import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -157,7 +159,7 @@ def test_every_format_is_reproducible(product, tmp_path):
         assert f"identical: Camera-lab-2.0.{end} (sha256" in output
 
 
-def test_a_board_with_no_sysroot_or_no_such_format(product, tmp_path):
+def test_a_board_with_no_sysroot_or_no_such_format(product, keys, tmp_path):
     product.write("plain/SConstruct", "import crossdeploy\nDefault(crossdeploy.environment().Bundle())")
     plain = Project(product.folder / "plain")
     plain.package_path = product.package_path
@@ -169,6 +171,11 @@ def test_a_board_with_no_sysroot_or_no_such_format(product, tmp_path):
     run("umoci", "unpack", "--rootless", "--image", f"{tmp_path}/layout:latest", tmp_path / "unpacked")
     run_in(tmp_path / "unpacked/rootfs", "opt/linux-arm64-runtime/bin/model_run")
     assert list((tmp_path / "unpacked/rootfs/usr/share/licenses/glibc").iterdir())
+    signature = plain.folder / "dist/linux-arm64-runtime.deb.sig"
+    plain.scons("target=linux-arm64", "formats=deb", f"sign={keys / 'release'}")
+    assert signature.exists()
+    plain.scons("target=linux-arm64", "formats=deb", env={"SOURCE_DATE_EPOCH": "1700000000"})
+    assert not signature.exists()
     assert "use formats=tar" in plain.scons("target=android-arm64-portable", "formats=deb", fails=True).output
 
 
@@ -185,7 +192,8 @@ def test_versions_are_valid_for_dpkg_and_keep_their_order():
     assert run("dpkg", "--validate-version", debian_version("")) == ""
 
 
-def test_a_key_that_cannot_sign_is_told_why(keys, tmp_path):
+def test_a_key_that_cannot_sign_is_told_why(keys, tmp_path, monkeypatch):
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     text, key, file = (
         (keys / "release").read_bytes(),
         tmp_path / "key",
@@ -202,3 +210,24 @@ def test_a_key_that_cannot_sign_is_told_why(keys, tmp_path):
         key.chmod(mode)
         with pytest.raises(UserError, match=message):
             sign(file, key, "file")
+
+
+def test_a_key_with_a_passphrase_signs_through_the_agent(keys, tmp_path, monkeypatch):
+    key, file = (Path(shutil.copy(keys / name, tmp_path)) for name in ("release", "signers"))
+    with (
+        tempfile.TemporaryDirectory() as short,  # a socket's path has a limit
+        subprocess.Popen(["ssh-agent", "-D", "-a", f"{short}/agent"], stdout=subprocess.PIPE) as agent,
+    ):
+        try:
+            while not Path(short, "agent").exists():
+                assert agent.poll() is None
+                time.sleep(0.02)
+            monkeypatch.setenv("SSH_AUTH_SOCK", f"{short}/agent")
+            run("ssh-add", key)
+            run("ssh-keygen", "-p", "-N", "a secret", "-f", key)
+            for named in (key, keys / "release.pub"):
+                signature = sign(file, named, "file")
+                assert signature.read_text().startswith("-----BEGIN SSH SIGNATURE")
+                signature.unlink()
+        finally:
+            agent.terminate()

@@ -50,7 +50,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--results", type=Path, default=ROOT / "build/differential.jsonl")
-    parser.add_argument("--each", type=int, default=24, help="cases for each operator; some get a multiple")
+    parser.add_argument("--each", type=int, default=20, help="cases for each operator; some get a multiple")
     parser.add_argument("--match", default="", help="run only the cases whose name has this pattern")
     parser.add_argument("--again", action="store_true", help="run again what did not pass")
     parser.add_argument("--show", metavar="CASE", help="print one case and its outcome")

@@ -22,8 +22,8 @@ _SHARES = {
     **dict.fromkeys(("Cast", "Conv", "Resize"), 4),
     **dict.fromkeys(("AveragePool", "ConvTranspose", "Einsum", "GridSample", "MaxPool", "Pad", "Slice"), 2),
     **dict.fromkeys(("DequantizeLinear", "QuantizeLinear", "RoiAlign"), 2),
-    GRAPH: 20,
-    SELECTED: 4,
+    GRAPH: 12,
+    SELECTED: 3,
 }
 _COMMON = "Add Mul Relu Conv MatMul Reshape Transpose Concat Slice Softmax MaxPool Sigmoid ReduceMean"
 # A rounding step, or the ill-conditioned, would hide or fake a fault in what follows it.

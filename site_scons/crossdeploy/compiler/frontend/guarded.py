@@ -87,7 +87,9 @@ def guard_operands(
     if kind == "RoiAlign":
         return [image, boxes, valid_indices(builder, inputs[2], batch, ranges[2], wraps=False)]
     owners = builder.emit_te(
-        lambda rows: te.compute(rows.shape[:1], lambda i: rows[i, 0].astype("int64")), boxes
+        lambda rows: te.compute(rows.shape[:1], lambda i: rows[i, 0].astype("int64")),
+        boxes,
+        primfunc_name_hint="owners",
     )
     return [image, boxes, valid_indices(builder, owners, batch, None, wraps=False)]
 

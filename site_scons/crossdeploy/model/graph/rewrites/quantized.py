@@ -65,8 +65,9 @@ def _convert(call: Call) -> Any:
 
 def _dynamic_quantize(call: Call) -> Any:
     (x,) = call.operands
-    low = x.reduce("ReduceMin", range(x.rank)).apply("Min", 0)
-    span = x.reduce("ReduceMax", range(x.rank)).apply("Max", 0) - low
+    values = x if x.rank else x.reshape(1)
+    low = values.reduce("ReduceMin", range(values.rank)).apply("Min", 0)
+    span = values.reduce("ReduceMax", range(values.rank)).apply("Max", 0) - low
     scale = (span / 255).where(span.apply("Greater", 0), 1)
     zero = (0 - low / scale).apply("Clip", 0, 255).apply("Round").cast(np.uint8)
     return x.apply("QuantizeLinear", scale, zero), scale, zero

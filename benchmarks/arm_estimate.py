@@ -13,7 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(ROOT / "site_scons"), str(ROOT / "tests")]
 
-from speed import hot_loops  # noqa: E402
+from compiler import hot_loops  # noqa: E402
 
 CASES = [
     ("cortex-a76", "fp32", "fmla"),

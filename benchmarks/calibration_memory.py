@@ -19,7 +19,7 @@ sys.path[:0] = [str(ROOT / "site_scons"), str(ROOT / "tests")]
 
 from crossdeploy.core.execution import execute  # noqa: E402
 from crossdeploy.core.files import read_json  # noqa: E402
-from support import model_road  # noqa: E402
+from support import model_steps  # noqa: E402
 from support.models import make_model, node, photos, seeded, write_model  # noqa: E402
 
 
@@ -36,7 +36,7 @@ def small_model(folder):
 
 def calibrate(file):
     """Run in a fresh process, whose only child is the calibration step."""
-    ranges = model_road.plan(file, precision="int8").reduced.ranges
+    ranges = model_steps.plan(file, precision="int8").reduced.ranges
     execute(ranges.step)
     return read_json(ranges.path)["samples"], resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
 
@@ -47,7 +47,7 @@ def in_fresh_process(function, *arguments):
 
 
 def prepare(file):
-    model_road.run(model_road.plan(file).prepared.step)
+    model_steps.run(model_steps.plan(file).prepared.step)
 
 
 def main():

@@ -28,13 +28,13 @@ from crossdeploy.core import process
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import home
-from crossdeploy.model.arrays import load_arrays, save_arrays
+from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
 from crossdeploy.model.prepare import prepare
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
 
 
-def road(bundle: Path):
+def on_gpu(bundle: Path):
     api = read_json(bundle / "manifest.json")["backend"]
     packages = find_backend(api).tools
     store = Store(home=home(), lock=Lock(bundle / "none.lock"))
@@ -82,7 +82,7 @@ def main():
     parser.add_argument("--match", default="", help="take only the cases whose name has this pattern")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    run, cases = road(options.bundle.resolve()), list(map(operators.Case, collect_testcases(None)))
+    run, cases = on_gpu(options.bundle.resolve()), list(map(operators.Case, collect_testcases(None)))
     run(next(case for case in cases if case.name == "test_relu"), ())  # loads what the forks need
     random.Random(0).shuffle(cases)
     taken, outcomes = collections.Counter(), collections.Counter()

@@ -36,7 +36,7 @@ from crossdeploy.core.locations import home  # noqa: E402
 from crossdeploy.device.runner import sample_inputs  # noqa: E402
 from crossdeploy.provision.lock import FILE_NAME, Lock  # noqa: E402
 from crossdeploy.provision.store import Store  # noqa: E402
-from crossdeploy.workflows.model_plan import plan_model  # noqa: E402
+from crossdeploy.workflows.model.plan import plan_model  # noqa: E402
 
 WORK = ROOT / "build" / "benchmarks"
 CATALOG = Catalog(ROOT)

@@ -1,12 +1,12 @@
-"""Runs ONNX's own operator cases through our road and through TVM's stock importer, on this machine.
+"""Runs ONNX's own operator cases through our importer and through TVM's stock importer, on this machine.
 
-    python benchmarks/operators.py [--seconds N] [--match REGEX] [--again] [--road ours|stock]
+    python benchmarks/operators.py [--seconds N] [--match REGEX] [--again] [--importer ours|stock]
 
 A case counts if its inputs and outputs are plain numeric tensors and ONNX Runtime passes it. Each runs in a
 fork of one warm process. Results are appended to a file, so a run that is stopped carries on where it was.
-Both roads are judged by the rule that `scons verify` applies.
+Both importers are judged by the rule that `scons verify` applies.
 
-Some cases take axes or sizes as inputs. Where our road asks for such an input's `value`, the case is run
+Some cases take axes or sizes as inputs. Where our importer asks for such an input's `value`, the case is run
 again with it, as a user would, and the stock importer is given the same constants as its second try.
 An input without elements has its `value` from the start.
 """
@@ -35,13 +35,13 @@ from onnx.backend.test.case.node import collect_testcases  # noqa: E402
 from tvm import relax  # noqa: E402
 from tvm.relax.frontend.onnx import from_onnx  # noqa: E402
 
+from compiler.differential import pipeline  # noqa: E402
 from crossdeploy.compiler.codegen.llvm import llvm_target  # noqa: E402
 from crossdeploy.config.board import load_board  # noqa: E402
 from crossdeploy.config.documents import Catalog  # noqa: E402
 from crossdeploy.core.errors import UserError  # noqa: E402
-from crossdeploy.model.agreement import compare_arrays  # noqa: E402
-from crossdeploy.model.graph.runtime import open_session  # noqa: E402
-from differential import pipeline  # noqa: E402
+from crossdeploy.model.accuracy.agreement import compare_arrays  # noqa: E402
+from crossdeploy.model.onnx.runtime import open_session  # noqa: E402
 
 CPU = load_board(Catalog(ROOT), "host").cpu
 
@@ -113,10 +113,10 @@ def in_fork(function, *arguments):
     return result
 
 
-def measure(road, case, results):
-    if road == "onnxruntime":
+def measure(importer, case, results):
+    if importer == "onnxruntime":
         return onnx_runtime(case)
-    if road == "ours":
+    if importer == "ours":
         return in_fork(ours, case)
     result, fixed = in_fork(stock, case, ()), results.get(("ours", case.name), {}).get("fixed")
     return in_fork(stock, case, fixed) if fixed and result["outcome"] != "passed" else result
@@ -127,12 +127,12 @@ def report(cases, results):
         case for case in cases if results.get(("onnxruntime", case.name), {}).get("outcome") == "passed"
     ]
     print(f"{len(cases)} cases have plain tensors, and ONNX Runtime passes {len(counted)} of them")
-    for road in ("ours", "stock"):
-        found = [results.get((road, case.name), {"outcome": "not run"}) for case in counted]
+    for importer in ("ours", "stock"):
+        found = [results.get((importer, case.name), {"outcome": "not run"}) for case in counted]
         outcomes = collections.Counter(result["outcome"] for result in found)
         helped = sum(result["outcome"] == "passed" and bool(result["fixed"]) for result in found)
         share = outcomes["passed"] / max(len(counted), 1)
-        print(f"{road}: {share:.1%} {dict(outcomes)}; {helped} of the passes needed an input's value")
+        print(f"{importer}: {share:.1%} {dict(outcomes)}; {helped} of the passes needed an input's value")
     missed = collections.defaultdict(collections.Counter)
     for case in counted:
         if (result := results.get(("ours", case.name))) and result["outcome"] != "passed":
@@ -143,21 +143,25 @@ def report(cases, results):
 
 
 def read_results(file):
-    return {(row["road"], row["case"]): row for row in map(json.loads, file.read_text().splitlines())}
+    return {(row["importer"], row["case"]): row for row in map(json.loads, file.read_text().splitlines())}
 
 
 def work(cases, options, deadline):
     results = read_results(options.results)
-    for road in ("onnxruntime", *([options.road] if options.road else ["ours", "stock"])):
+    for importer in ("onnxruntime", *([options.importer] if options.importer else ["ours", "stock"])):
         for case in cases:
             if time.monotonic() > deadline:
                 return
-            counts = road == "onnxruntime" or results["onnxruntime", case.name]["outcome"] == "passed"
-            outcome = results.get((road, case.name), {}).get("outcome")
+            counts = importer == "onnxruntime" or results["onnxruntime", case.name]["outcome"] == "passed"
+            outcome = results.get((importer, case.name), {}).get("outcome")
             if counts and (not outcome or (options.again and outcome != "passed")):
-                results[road, case.name] = {"road": road, "case": case.name, **measure(road, case, results)}
+                results[importer, case.name] = {
+                    "importer": importer,
+                    "case": case.name,
+                    **measure(importer, case, results),
+                }
                 with options.results.open("a") as file:
-                    file.write(json.dumps(results[road, case.name]) + "\n")
+                    file.write(json.dumps(results[importer, case.name]) + "\n")
 
 
 def main():
@@ -167,7 +171,7 @@ def main():
     parser.add_argument("--results", type=Path, default=ROOT / "build/operators.jsonl")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--match", default="", help="run only the cases whose name has this pattern")
-    parser.add_argument("--road", choices=("ours", "stock"), help="run only this road")
+    parser.add_argument("--importer", choices=("ours", "stock"), help="run only this importer")
     parser.add_argument("--again", action="store_true", help="run again what did not pass")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     options = parser.parse_args()

@@ -23,9 +23,9 @@ from PIL import Image, ImageOps  # noqa: E402
 from crossdeploy.config.source import Source  # noqa: E402
 from crossdeploy.core.files import read_json  # noqa: E402
 from crossdeploy.core.locations import home  # noqa: E402
-from crossdeploy.model.graph.runtime import open_session  # noqa: E402
-from crossdeploy.model.precision.scores import Scores  # noqa: E402
-from crossdeploy.model.preprocess import load_input  # noqa: E402
+from crossdeploy.model.accuracy.preprocess import load_input  # noqa: E402
+from crossdeploy.model.accuracy.scores import Scores  # noqa: E402
+from crossdeploy.model.onnx.runtime import open_session  # noqa: E402
 from crossdeploy.provision.lock import Lock  # noqa: E402
 from crossdeploy.provision.store import Store  # noqa: E402
 

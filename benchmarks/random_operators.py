@@ -4,7 +4,7 @@
     python benchmarks/random_operators.py --show Resize-17
 
 Results are appended to a file, so a run that is stopped carries on where it was. The exit status is 1 if a
-case is wrong or crashes. tests/differential draws and judges the cases.
+case is wrong or crashes. tests/compiler/differential draws and judges the cases.
 """
 
 import argparse
@@ -21,7 +21,7 @@ os.environ["TVM_NUM_THREADS"] = "1"
 
 import onnx  # noqa: E402
 
-from differential import cases, judging, pipeline  # noqa: E402
+from compiler.differential import cases, judging, pipeline  # noqa: E402
 
 
 def report(results):

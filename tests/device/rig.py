@@ -23,7 +23,7 @@ from pathlib import Path
 from crossdeploy.config.architectures import this_machine
 from crossdeploy.core.archives import unpack
 from crossdeploy.provision.debian import ARCHITECTURES
-from support.outside import debian_packages
+from support.downloads import debian_packages
 
 _CLONE_NEWNET = 0x40000000
 _DAEMON_PORT = 6520

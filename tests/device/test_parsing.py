@@ -10,7 +10,7 @@ from crossdeploy.device.adb import choose_serial
 from crossdeploy.device.crash_log import Frame, parse_frame
 from crossdeploy.device.facts import parse_facts
 from crossdeploy.device.spec import parse_device
-from crossdeploy.workflows.run import assign_inputs
+from crossdeploy.workflows.device.run import assign_inputs
 
 FRAMES = {
     "    #0 0x7f12ab  (/data/a b/lib/libx.so+0x1a2b)": Frame(path="/data/a b/lib/libx.so", offset=0x1A2B),

@@ -56,7 +56,7 @@ def test_a_mistyped_device_costs_no_build(project):
 DAMAGE = """
 import tarfile
 import crossdeploy
-from crossdeploy.workflows import verify
+from crossdeploy.workflows.device import verify
 
 def damaged(plan, request, store, real=verify.verify_bundle):
     {damage}

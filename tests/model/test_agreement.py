@@ -5,13 +5,13 @@ import onnx
 import pytest
 
 from crossdeploy.config.model import Limits
-from crossdeploy.model.agreement import compare_arrays
-from crossdeploy.model.arrays import load_arrays
-from crossdeploy.model.likeness import Tally
-from crossdeploy.model.noise import Noise
+from crossdeploy.model.accuracy.agreement import compare_arrays
+from crossdeploy.model.accuracy.arrays import load_arrays
+from crossdeploy.model.accuracy.metrics import Tally
+from crossdeploy.model.accuracy.noise import Noise
+from crossdeploy.model.accuracy.scores import Scores
 from crossdeploy.model.precision.ranking import by_halving
-from crossdeploy.model.precision.scores import Scores
-from support import model_road as road
+from support import model_steps
 from support.models import make_model, node, seeded, write_model
 
 WINDOW = {"kernel_shape": [3, 3], "pads": [1] * 4}
@@ -109,33 +109,33 @@ def damaged(share):
 @pytest.mark.parametrize("make", [resized_bytes, segmenter, half_inside])
 def test_the_references_noise_passes_and_damaged_weights_do_not(tmp_path, make):
     def answer(planned, model):
-        run = rounded_in_half(model) if make is half_inside else road.compiled(planned)[0]
+        run = rounded_in_half(model) if make is half_inside else model_steps.compiled(planned)[0]
         return run(load_arrays(good.sample.path))
 
     models = make(seeded()), make(damaged(0.05))
-    good, bad = (road.check(write_model(tmp_path / str(n), "net", models[n])) for n in range(2))
-    verdict = road.verdict_on(good, answer(good, models[0]))
+    good, bad = (model_steps.check(write_model(tmp_path / str(n), "net", models[n])) for n in range(2))
+    verdict = model_steps.verdict_on(good, answer(good, models[0]))
     assert verdict.passed and "within the reference's own noise" in verdict.summary
-    assert not road.verdict_on(good, answer(bad, models[1])).passed
+    assert not model_steps.verdict_on(good, answer(bad, models[1])).passed
 
 
 def test_one_unsteady_element_excuses_no_other(tmp_path):
     np.save(tmp_path / "x.npy", np.float32([[2.9999998, *np.linspace(0.2, 0.8, 63)]]))
     model = make_model([node("Floor", "x", "whole"), node("Sub", "x whole", "y")], {"x": [1, 64]}, ["y"])
-    planned = road.check(write_model(tmp_path, "net", model, "inputs: {x: {sample: x.npy}}"))
+    planned = model_steps.check(write_model(tmp_path, "net", model, "inputs: {x: {sample: x.npy}}"))
     found = np.load(tmp_path / "x.npy")
     found[0, 0] = 0
-    assert road.verdict_on(planned, [found]).passed
-    assert not road.verdict_on(planned, [found + np.float32(0.01)]).passed
+    assert model_steps.verdict_on(planned, [found]).passed
+    assert not model_steps.verdict_on(planned, [found + np.float32(0.01)]).passed
 
 
 def test_a_detection_at_the_threshold_may_come_or_go(tmp_path):
     np.save(tmp_path / "x.npy", np.float32([0.9, 0.1, 0.5000001, 0.7]))
     nodes = [node("Greater", "x least", "kept"), node("Compress", "x kept", "y", axis=0)]
     model = make_model(nodes, {"x": [4]}, ["y"], {"least": np.float32(0.5)})
-    planned = road.check(write_model(tmp_path, "net", model, "inputs: {x: {sample: x.npy}}"))
-    assert road.verdict_on(planned, [np.float32([0.9, 0.7])]).passed
-    assert not road.verdict_on(planned, [np.float32([0.1, 0.3])]).passed
+    planned = model_steps.check(write_model(tmp_path, "net", model, "inputs: {x: {sample: x.npy}}"))
+    assert model_steps.verdict_on(planned, [np.float32([0.9, 0.7])]).passed
+    assert not model_steps.verdict_on(planned, [np.float32([0.1, 0.3])]).passed
 
 
 @pytest.mark.parametrize("shape", [(), (0, 4), (1,), (9, 1, 12)])
@@ -161,9 +161,9 @@ def test_stated_limits_apply_at_fp32_and_a_pass_that_needed_them_says_so(tmp_pat
     model = make_model([node("Relu", "x", "y")], {"x": [1, 64]}, ["y"])
 
     def verdict(settings, error):
-        planned = road.check(write_model(tmp_path, "net", model, settings))
+        planned = model_steps.check(write_model(tmp_path, "net", model, settings))
         (x,) = load_arrays(planned.sample.path)
-        return road.verdict_on(planned, [x + error * seeded()(1, 64)])
+        return model_steps.verdict_on(planned, [x + error * seeded()(1, 64)])
 
     assert not verdict("", 0.1).passed
     loose = verdict("accuracy: {min_cosine: 0.99}", 0.1)
@@ -183,8 +183,8 @@ def test_stated_limits_apply_at_fp32_and_a_pass_that_needed_them_says_so(tmp_pat
 )
 def test_a_sample_of_bytes_spans_their_type(tmp_path, dtype, settings, ends):
     model = make_model([node("Identity", "x", "y")], {"x": ([64, 64], dtype)}, ["y"])
-    planned = road.plan(write_model(tmp_path, "net", model, settings))
-    road.run(planned.sample.step)
+    planned = model_steps.plan(write_model(tmp_path, "net", model, settings))
+    model_steps.run(planned.sample.step)
     (sample,) = load_arrays(planned.sample.path)
     assert (sample.min(), sample.max()) == ends
 

@@ -9,10 +9,10 @@ import pytest
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.execution import is_current
 from crossdeploy.core.files import read_json
-from crossdeploy.model.likeness import cosine
+from crossdeploy.model.accuracy.metrics import cosine
 from crossdeploy.model.precision.mixed import fewest
 from crossdeploy.model.precision.samples import Samples
-from support import model_road as road
+from support import model_steps
 from support.models import make_model, node, photos, planted, seeded, tiny_classifier, write_model
 
 
@@ -22,17 +22,17 @@ def product(folder, settings=""):
 
 
 def ranges_of(file, **request):
-    return read_json(road.check(file, precision="int8", **request).reduced.ranges.path)
+    return read_json(model_steps.check(file, precision="int8", **request).reduced.ranges.path)
 
 
 def test_no_data_is_an_error(tmp_path):
     file = tiny_classifier(tmp_path)
     with pytest.raises(UserError, match="needs calibration data"):
-        road.plan(file, precision="int8")
+        model_steps.plan(file, precision="int8")
     with pytest.raises(UserError, match="there is no folder"):
-        road.plan(file, precision="int8", calibration=tmp_path / "typo")
+        model_steps.plan(file, precision="int8", calibration=tmp_path / "typo")
     with pytest.raises(UserError, match="holds no samples"):
-        road.plan(file, precision="int8", calibration=tmp_path)
+        model_steps.plan(file, precision="int8", calibration=tmp_path)
 
 
 def test_stray_files_are_passed_over_and_few_samples_are_a_warning(tmp_path, capsys):
@@ -71,7 +71,7 @@ def test_arrays_that_cannot_serve(tmp_path, array, cut, words):
 def test_held_out_samples_are_never_calibrated_on(tmp_path):
     (tmp_path / "data").mkdir()
     np.savez_compressed(tmp_path / "data/all.npz", x=np.arange(20.0).repeat(64).reshape(20, 64))
-    planned = road.check(product(tmp_path), precision="int8", calibration=tmp_path / "data")
+    planned = model_steps.check(product(tmp_path), precision="int8", calibration=tmp_path / "data")
     held_out = Samples(planned.reduced.held_out, read_json(planned.job.inputs.path))
     assert [sample.inputs[0][0, 0] for sample in held_out] == [4, 9, 14, 19]
     assert read_json(planned.reduced.ranges.path)["ranges"] == {"x": [0, 18]}
@@ -91,13 +91,13 @@ def test_what_each_method_makes_of_an_outlier(tmp_path, method, low, high):
 def test_committed_decisions_build_the_same_graph_without_photos(tmp_path):
     file = planted(tmp_path, "calibration: {data: photos, ranges: planted.ranges.json}")
     photos(tmp_path / "photos", 30)
-    first = road.check(file, precision="mixed")
+    first = model_steps.check(file, precision="mixed")
     graph = first.reduced.graph.path.read_bytes()
     assert list(read_json(tmp_path / "planted.mixed.json")["float_layers"]) == ["sensitive"]
-    assert all(map(is_current, road.plan(file, precision="mixed").reduced.graph.step.needs))
+    assert all(map(is_current, model_steps.plan(file, precision="mixed").reduced.graph.step.needs))
     for folder in ("photos", "build"):
         shutil.rmtree(tmp_path / folder)
-    assert road.check(file, precision="mixed").reduced.graph.path.read_bytes() == graph
+    assert model_steps.check(file, precision="mixed").reduced.graph.path.read_bytes() == graph
     kept = tmp_path / "planted.ranges.json"
     text = kept.read_text()
     for damaged, words in (
@@ -106,11 +106,11 @@ def test_committed_decisions_build_the_same_graph_without_photos(tmp_path):
     ):
         kept.write_text(damaged)
         with pytest.raises(UserError, match=words):
-            road.check(file, precision="int8")
+            model_steps.check(file, precision="int8")
     kept.write_text(text)
     file.write_text(file.read_text().replace("mean: 0.5", "mean: 0.4"))
     with pytest.raises(UserError, match="made for another model or preprocessing"):
-        road.check(file, precision="int8")
+        model_steps.check(file, precision="int8")
 
 
 def test_the_search_drops_layers_that_rank_high_and_do_not_matter():
@@ -132,14 +132,14 @@ def test_tables_and_products_shrink_unless_pinned(tmp_path, precision, narrow):
     model = make_model(nodes, {"ids": ([1, 6], np.int64)}, ["head.0"], weights)
     np.save(tmp_path / "ids.npy", np.random.default_rng(0).integers(0, 200, (50, 6)))
     file = write_model(tmp_path, "m", model, "calibration: {data: ids.npy}\nkeep_float: [head.*]")
-    planned = road.check(file, precision=precision)
+    planned = model_steps.check(file, precision=precision)
     large = [
         t.data_type for t in onnx.load(planned.reduced.graph.path).graph.initializer if np.prod(t.dims) > 999
     ]
     assert sorted(large) == [onnx.TensorProto.FLOAT, narrow, narrow]
-    road.run(planned.reference.step)
-    (found,) = road.compiled(planned)[0]([np.load(planned.sample.path / "0.npy")])
+    model_steps.run(planned.reference.step)
+    (found,) = model_steps.compiled(planned)[0]([np.load(planned.sample.path / "0.npy")])
     assert found.dtype == np.float32 and cosine(np.load(planned.reference.path / "0.npy"), found) > 0.999
     file.write_text(file.read_text().replace("head.*", "haed.0"))
     with pytest.raises(UserError, match=r"did you mean 'head\.0'"):
-        road.check(file, precision=precision)
+        model_steps.check(file, precision=precision)

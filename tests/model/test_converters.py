@@ -6,11 +6,11 @@ import onnxruntime
 import pytest
 from tvm import relax
 
+from compiler.differential import pipeline
 from crossdeploy.compiler.frontend import importer
 from crossdeploy.core.errors import UserError
-from crossdeploy.model.graph.runtime import open_session
-from differential import pipeline
-from support import model_road as road
+from crossdeploy.model.onnx.runtime import open_session
+from support import model_steps
 from support.models import make_model, node, seeded, tiny_classifier, write_model
 
 MICROSOFT = {"domain": "com.microsoft"}
@@ -159,7 +159,7 @@ def test_onnx_runtimes_own_format_is_named(tmp_path):
     (tmp_path / "named.yaml").write_text("source: {path: net.ort}")
     for name in ("net.ort", "named.yaml"):
         with pytest.raises(UserError, match=r"ONNX Runtime's own \.ort format"):
-            road.check(tmp_path / name)
+            model_steps.check(tmp_path / name)
 
 
 def test_refusals_are_in_our_own_words(monkeypatch):
@@ -196,4 +196,4 @@ def test_a_pass_may_not_change_the_outputs(tmp_path):
     with pytest.raises(
         UserError, match=r"after the pass 'other', output 0 is float32 of \[\], not float32 of \[3\]"
     ):
-        road.check(write_model(tmp_path, "m", model, "passes: [extra.py:other]"))
+        model_steps.check(write_model(tmp_path, "m", model, "passes: [extra.py:other]"))

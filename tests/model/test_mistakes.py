@@ -14,13 +14,13 @@ from crossdeploy.config.model import load_model
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.execution import is_current
 from crossdeploy.core.files import read_json
-from support import model_road as road
+from support import model_steps
 from support.models import make_model, node, tiny_classifier, write_model
 
 
 def refusal(file, **request):
     with pytest.raises(UserError) as caught:
-        road.check(file, **request)
+        model_steps.check(file, **request)
     return str(caught.value)
 
 
@@ -32,7 +32,7 @@ def test_an_open_dimension_stops_with_yaml_that_mends_it(tmp_path, size):
     assert "input 'x' leaves axis 0" in message
     pasted = "\n".join(line[7:] for line in message.splitlines()[2:])
     assert yaml.safe_load(pasted) == {"inputs": {"x": {"shape": [1, 4]}}}
-    road.assert_agrees(write_model(tmp_path, "open", model, pasted))
+    model_steps.assert_agrees(write_model(tmp_path, "open", model, pasted))
 
 
 def test_a_bare_onnx_file_is_told_to_get_a_model_file(tmp_path):
@@ -48,9 +48,9 @@ def awkward_names(folder, settings):
 
 def test_onnx_names_are_used_everywhere(tmp_path):
     file = awkward_names(tmp_path, 'dims: {batch: 2}\ninputs: {"input:0": {range: [5, 6]}}')
-    (output,) = road.assert_agrees(file)
+    (output,) = model_steps.assert_agrees(file)
     assert output.shape == (2, 4) and (output <= 0).all()
-    names = [item["name"] for item in read_json(road.plan(file).job.inputs.path)]
+    names = [item["name"] for item in read_json(model_steps.plan(file).job.inputs.path)]
     assert names == ["gpu_0/data_0", "input:0", "input.1"]
 
 
@@ -90,7 +90,7 @@ def test_damaged_models_never_raise_anything_else(tmp_path):
         damaged[chance.randrange(-min(200, len(damaged)), min(350, len(damaged)))] = chance.randrange(256)
         (tmp_path / "tiny.onnx").write_bytes(damaged)
         try:
-            road.check(tmp_path / "tiny.yaml")
+            model_steps.check(tmp_path / "tiny.yaml")
         except UserError:
             refused += 1
     assert refused > 50
@@ -141,7 +141,7 @@ def test_settings_that_do_not_fit_the_input(tmp_path, settings, words):
 def test_an_input_that_decides_a_shape_asks_for_its_value(tmp_path):
     model = make_model([node("Reshape", "x to", "y")], {"x": [2, 3], "to": ([2], np.int64)}, ["y"])
     assert "give a 'value' to the input that decides it ('to')" in refusal(write_model(tmp_path, "m", model))
-    (y,) = road.assert_agrees(write_model(tmp_path, "m", model, "inputs: {to: {value: [3, -1]}}"))
+    (y,) = model_steps.assert_agrees(write_model(tmp_path, "m", model, "inputs: {to: {value: [3, -1]}}"))
     assert y.shape == (3, 2)
 
 
@@ -156,11 +156,11 @@ def external(tmp_path):
 
 
 def test_changed_external_weights_are_noticed(external):
-    (before,) = road.assert_agrees(external)
+    (before,) = model_steps.assert_agrees(external)
     weights = external.with_name("weights.bin")
     (np.fromfile(weights, np.float32) * 2).tofile(weights)
-    assert not is_current(road.plan(external).prepared.step)
-    assert not np.allclose(before, road.assert_agrees(external)[0])
+    assert not is_current(model_steps.plan(external).prepared.step)
+    assert not np.allclose(before, model_steps.assert_agrees(external)[0])
 
 
 def test_missing_short_and_mismatched_external_weights(external):
@@ -173,7 +173,7 @@ def test_missing_short_and_mismatched_external_weights(external):
     external.with_name("elsewhere.bin").write_bytes(whole)
     pinned = "source:\n  path: tiny.onnx\n  side_files: {weights.bin: {path: elsewhere.bin, sha256: '%s'}}"
     external.write_text(pinned % hashlib.sha256(whole).hexdigest())
-    road.assert_agrees(external)
+    model_steps.assert_agrees(external)
     external.write_text(pinned % ("0" * 64))
     assert hashlib.sha256(whole).hexdigest() in refusal(external)
 
@@ -193,7 +193,7 @@ def test_a_recipe_that_fails_is_blamed_at_its_line(tmp_path):
 
 def test_words_for_people_rebuild_nothing(tmp_path):
     file = tiny_classifier(tmp_path)
-    road.run(road.plan(file).objects.step)
+    model_steps.run(model_steps.plan(file).objects.step)
     file.write_text("# a comment\ndescription: new\naccuracy: {min_cosine: 0.5}\n" + file.read_text())
-    planned = road.plan(file)
+    planned = model_steps.plan(file)
     assert all(map(is_current, (planned.prepared.step, planned.checked, planned.objects.step)))

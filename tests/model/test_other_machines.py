@@ -13,8 +13,8 @@ from support.project import REPOSITORY
 BUILD = """
 import sys
 from pathlib import Path
-from support import model_road as road
-road.run(road.plan(Path(sys.argv[1]), "linux-arm64", precision="int8").objects.step)
+from support import model_steps
+model_steps.run(model_steps.plan(Path(sys.argv[1]), "linux-arm64", precision="int8").objects.step)
 """
 
 

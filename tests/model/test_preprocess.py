@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from crossdeploy.core.errors import UserError
-from crossdeploy.model.agreement import compare_arrays
-from crossdeploy.model.likeness import likeness
-from crossdeploy.model.preprocess import load_input, resolve_image
+from crossdeploy.model.accuracy.agreement import compare_arrays
+from crossdeploy.model.accuracy.metrics import similarity
+from crossdeploy.model.accuracy.preprocess import load_input, resolve_image
 
 
 def described(shape, dtype="float32", **image):
@@ -86,6 +86,6 @@ def test_a_mismatch_says_where_and_what():
 def test_detections_match_in_any_order():
     boxes = np.float32([[0, 0, 10, 10], [50, 50, 90, 90], [20, 5, 30, 70]])
     output = {"name": "boxes", "shape": [-1, 4], "dtype": "float32"}
-    assert likeness(output, boxes, boxes[::-1] + 0.5) == 1
-    assert likeness(output, boxes, boxes[:1]) == 0.5
-    assert likeness(output, boxes, boxes[:0]) == 0
+    assert similarity(output, boxes, boxes[::-1] + 0.5) == 1
+    assert similarity(output, boxes, boxes[:1]) == 0.5
+    assert similarity(output, boxes, boxes[:0]) == 0

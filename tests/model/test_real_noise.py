@@ -6,9 +6,8 @@ import pytest
 from onnx import numpy_helper
 
 from crossdeploy.config.source import Source
-from crossdeploy.model.arrays import load_arrays
-from support import model_road as road
-from support import outside
+from crossdeploy.model.accuracy.arrays import load_arrays
+from support import downloads, model_steps
 from support.models import write_model
 
 pytestmark = pytest.mark.full
@@ -17,7 +16,7 @@ SETTINGS = "dims: {batch_size: 1, sequence_length: 128}\ninputs: {input_ids: {ra
 
 def minilm(file, sha256):
     source = Source(huggingface="Xenova/all-MiniLM-L6-v2", file=f"onnx/{file}", sha256=sha256)
-    return onnx.load(outside.store().file(source, "MiniLM"))
+    return onnx.load(downloads.store().file(source, "MiniLM"))
 
 
 def quantised():
@@ -34,13 +33,13 @@ def half():
 @pytest.mark.parametrize("load", [quantised, half])
 def test_minilm(tmp_path, load):
     model = load()
-    good = road.check(write_model(tmp_path / "good", "net", model, SETTINGS))
+    good = model_steps.check(write_model(tmp_path / "good", "net", model, SETTINGS))
     sample = load_arrays(good.sample.path)
-    verdict = road.verdict_on(good, road.compiled(good)[0](sample))
+    verdict = model_steps.verdict_on(good, model_steps.compiled(good)[0](sample))
     assert verdict.passed, verdict.summary
 
     tensor = [tensor for tensor in model.graph.initializer if list(tensor.dims) == [384, 384]][10]
     shuffled = np.random.default_rng(0).permutation(numpy_helper.to_array(tensor))
     tensor.CopyFrom(numpy_helper.from_array(shuffled, tensor.name))
-    bad = road.check(write_model(tmp_path / "bad", "net", model, SETTINGS))
-    assert not road.verdict_on(good, road.compiled(bad)[0](sample)).passed
+    bad = model_steps.check(write_model(tmp_path / "bad", "net", model, SETTINGS))
+    assert not model_steps.verdict_on(good, model_steps.compiled(bad)[0](sample)).passed

@@ -6,13 +6,13 @@ import pytest
 from onnx import helper
 
 from crossdeploy.core.errors import UserError
-from support import model_road as road
+from support import model_steps
 from support.models import detector, make_model, node, seeded, write_model
 
 
 def agrees(folder, nodes, inputs, outputs, weights=None, settings="", opset=17):
     model = make_model(nodes, inputs, outputs.split(), weights, opset)
-    return road.assert_agrees(write_model(folder, "m", model, settings))
+    return model_steps.assert_agrees(write_model(folder, "m", model, settings))
 
 
 def body(nodes, inputs, outputs):
@@ -90,7 +90,7 @@ def test_shape_arithmetic_and_sequences_leave_no_trace(tmp_path):
         node("Reshape", "joined size", "y"),
     ]
     agrees(tmp_path, nodes, {"x": ["n", 3, 4]}, "y", settings="dims: {n: 2}")
-    prepared = onnx.load(road.plan(tmp_path / "m.yaml").prepared.path)
+    prepared = onnx.load(model_steps.plan(tmp_path / "m.yaml").prepared.path)
     assert {item.op_type for item in prepared.graph.node} == {"Gather", "Concat", "Reshape"}
 
 
@@ -107,7 +107,7 @@ def test_an_old_file_with_weights_among_its_inputs(tmp_path):
     inputs = {"x": [1, 3, 6, 6], **{name: list(array.shape) for name, array in weights.items()}}
     model = make_model(nodes, inputs, ["y"], weights, opset=7)
     model.ir_version = 3
-    road.assert_agrees(write_model(tmp_path, "old", model))
+    model_steps.assert_agrees(write_model(tmp_path, "old", model))
 
 
 def test_windows_and_resizes_in_their_rarer_forms(tmp_path):
@@ -180,9 +180,9 @@ def test_selections_whose_size_the_data_decides(tmp_path):
 
 
 def test_a_detector_and_its_graph_cut_short(tmp_path):
-    indices, boxes, _ = road.assert_agrees(detector(tmp_path))
+    indices, boxes, _ = model_steps.assert_agrees(detector(tmp_path))
     assert 2 < len(indices) == len(boxes) < 60
-    (scores,) = road.assert_agrees(detector(tmp_path, "outputs: [scores]"))
+    (scores,) = model_steps.assert_agrees(detector(tmp_path, "outputs: [scores]"))
     assert scores.shape == (1, 3, 96)
 
 
@@ -227,10 +227,10 @@ def test_files_that_onnx_runtime_quantised(tmp_path, form):
         quantization.quantize_static(
             *paths, reader, quantization.QuantFormat[form], activation_type=unsigned, weight_type=unsigned
         )
-    planned = road.check(file)
-    found = road.compiled(planned)[0]([np.load(planned.sample.path / "0.npy")])
-    assert road.verdict_on(planned, found).cosine > 0.9999
-    assert not road.verdict_on(planned, [found[0][:, ::-1]]).passed
+    planned = model_steps.check(file)
+    found = model_steps.compiled(planned)[0]([np.load(planned.sample.path / "0.npy")])
+    assert model_steps.verdict_on(planned, found).cosine > 0.9999
+    assert not model_steps.verdict_on(planned, [found[0][:, ::-1]]).passed
 
 
 def test_a_sequence_too_long_to_unroll_is_refused_at_once(tmp_path):

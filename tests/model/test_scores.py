@@ -5,7 +5,7 @@ import pytest
 
 from crossdeploy.config.model import Limits
 from crossdeploy.core.errors import UserError
-from crossdeploy.model.precision.scores import Labels, Scores
+from crossdeploy.model.accuracy.scores import Labels, Scores
 
 
 def scores_of(expected, found, label=None):

@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 import pytest
 
+from compiler.differential import pipeline
 from crossdeploy.core.locations import PACKAGE, home
 from crossdeploy.model.sources.frameworks import TENSORFLOW
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
-from differential import pipeline
 
 pytestmark = pytest.mark.ci
 

@@ -8,7 +8,7 @@ from elftools.elf.elffile import ELFFile
 
 from crossdeploy.compiler.codegen.data_object import write_data_object
 from crossdeploy.config.architectures import ARCHITECTURES
-from crossdeploy.model.writing import write_model
+from crossdeploy.model.onnx.writing import write_model
 from support.elves import ZIG
 from support.models import detector
 

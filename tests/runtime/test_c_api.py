@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import pytest
 
+from backends.npu.vendors import fake_runtime, fake_sdk, twice_model, write_board
 from crossdeploy.core.archives import unpack
-from npu.vendors import fake_runtime, fake_sdk, twice_model, write_board
 from runtime.bundles import PROGRAMS
 
 CASES = ["describe", "two-models", "one-model-twice", "threads", "mistakes"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from crossdeploy.model.preprocess import from_photo, resolve_image
+from crossdeploy.model.accuracy.preprocess import from_photo, resolve_image
 from crossdeploy.native.runtime import SOURCES
 from runtime.bundles import PROGRAMS, Built
 from runtime.frames import FORMATS, NO_PLANE, Frame, random_frame

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from crossdeploy.model.preprocess import load_input
-from support import outside
+from crossdeploy.model.accuracy.preprocess import load_input
+from support import downloads
 
 
 @pytest.fixture(params=["host", pytest.param("asan", marks=pytest.mark.ci)])
@@ -28,7 +28,7 @@ def run(request, colors, tmp_path):
 
 @pytest.fixture(scope="module")
 def cat():
-    return Image.open(outside.cat_photo()).convert("RGB")
+    return Image.open(downloads.cat_photo()).convert("RGB")
 
 
 def saved(photo, kind, **options):
@@ -138,7 +138,7 @@ def test_the_decoder_is_declared_and_is_not_in_the_runtime(host):
 
 
 def test_a_model_that_takes_no_photos_says_what_to_add(host):
-    result = host.run("model_run", "--model=pick", "--input", outside.cat_photo())
+    result = host.run("model_run", "--model=pick", "--input", downloads.cat_photo())
     assert_refused(result, "input x does not take images; describe its preprocessing under 'inputs.x.image'")
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from crossdeploy.native.java import JAVA, compile_classes, find_jdk
 from sdk.samples import PROGRAMS
-from support.outside import store
+from support.downloads import store
 
 pytestmark = pytest.mark.ci
 CASES = ["tensors", "binding", "frames", "mistakes", "afterClose", "closeWhileAnotherThreadRuns"]

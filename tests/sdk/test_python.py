@@ -21,7 +21,7 @@ from crossdeploy.config.documents import Catalog
 from crossdeploy.config.source import Source
 from crossdeploy.device.emulator import find_emulator
 from sdk.samples import LABELS
-from support.outside import cat_photo, debian_arm64_root, store
+from support.downloads import cat_photo, debian_arm64_root, store
 from support.project import REPOSITORY
 
 A, B = np.arange(24, dtype=np.float32).reshape(2, 3, 4), np.float32([10, 20, 30, 40])

@@ -8,7 +8,7 @@ from pathlib import Path
 from crossdeploy.config.source import Source
 from crossdeploy.core.locations import home, installed_version
 from crossdeploy.native.kinds.zig import in_one_place
-from support.outside import store
+from support.downloads import store
 
 _WHEEL = store().folder(Source(pip=f"ziglang=={installed_version('ziglang')}"), "toolchain zig")
 ZIG = Path(in_one_place(_WHEEL / "ziglang", store()), "zig")

@@ -14,8 +14,8 @@ from crossdeploy.config.architectures import ARCHITECTURES
 from crossdeploy.core.elf import read_elf
 from crossdeploy.core.locations import home
 from crossdeploy.native.java import find_jdk
+from support.downloads import store
 from support.elves import ZIG, library, program, zig
-from support.outside import store
 
 LLVM = "toolchains/llvm/prebuilt/linux-x86_64"
 HEADERS = f"{LLVM}/sysroot/usr/include"

@@ -18,7 +18,7 @@ from SCons.Builder import Builder
 from crossdeploy.builders.generated import Generated
 from crossdeploy.builders.internals import Output, Task, is_done
 from crossdeploy.builders.own_names import script_files
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.cache.choice import open_cache
 from crossdeploy.core import terminal
 from crossdeploy.core.digests import path_digest
@@ -30,9 +30,9 @@ from crossdeploy.core.refusals import as_user_error
 from crossdeploy.core.staleness import files_read, why_stale
 from crossdeploy.core.steps import Built, Step
 from crossdeploy.native.products import COMPILE_OWN_UNIT
-from crossdeploy.workflows.compile_commands import write_compile_commands
-from crossdeploy.workflows.plan import BundlePlan
-from crossdeploy.workflows.publish import is_published, publish, release_files
+from crossdeploy.workflows.build.compile_commands import write_compile_commands
+from crossdeploy.workflows.build.plan import BundlePlan
+from crossdeploy.workflows.build.publish import is_published, publish, release_files
 
 _LITTLE_SPACE = 50_000_000
 _OUR_SOURCES = f"{SHIPPED}/runtime/"
@@ -259,7 +259,7 @@ class Graph:
         self._task_builder(self.env, [task], sources)
         return task
 
-    def job(self, name: str, job: Job) -> Task:
+    def job(self, name: str, job: CommandJob) -> Task:
         """Define an alias that does the job each time that it is asked for."""
         self.tolerant |= job.tolerant
         self.has_jobs = True

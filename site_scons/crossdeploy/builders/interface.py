@@ -23,8 +23,8 @@ from crossdeploy.config.model import MODEL_SUFFIXES
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.steps import Built
 from crossdeploy.native.products import Product
-from crossdeploy.workflows.plan import BundlePlan
-from crossdeploy.workflows.publish import release_files
+from crossdeploy.workflows.build.plan import BundlePlan
+from crossdeploy.workflows.build.publish import release_files
 
 METHODS = ("BoardProgram", "BoardLibrary", "Model", "Bundle")
 

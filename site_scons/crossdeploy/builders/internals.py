@@ -1,6 +1,6 @@
 """What we use of SCons beyond its documented interface. pyproject.toml bounds its version for this reason.
 
-tests/plugin/test_scons.py fails if any of it changes.
+tests/builders/test_scons.py fails if any of it changes.
 """
 
 from __future__ import annotations

@@ -29,8 +29,8 @@ from crossdeploy.core.refusals import as_user_error
 from crossdeploy.core.steps import Built
 from crossdeploy.native.products import Product
 from crossdeploy.provision.store import NotFetched
-from crossdeploy.workflows.compile_commands import write_compile_commands
-from crossdeploy.workflows.publish import BUNDLE_ALIAS, next_command, summary
+from crossdeploy.workflows.build.compile_commands import write_compile_commands
+from crossdeploy.workflows.build.publish import BUNDLE_ALIAS, next_command, summary
 
 # Commands that can be combined with an SConstruct's own targets, since they do a plain build first.
 _AFTER_A_PLAIN_BUILD = ("verify",)

@@ -25,13 +25,13 @@ from crossdeploy.native.products import Product
 from crossdeploy.provision import licenses
 from crossdeploy.provision.lock import FILE_NAME, Lock
 from crossdeploy.provision.store import Store
-from crossdeploy.workflows.model_plan import ModelPlan
-from crossdeploy.workflows.plan import BundlePlan
-from crossdeploy.workflows.planner import Contents, Planner
+from crossdeploy.workflows.build.plan import BundlePlan
+from crossdeploy.workflows.build.planner import Contents, Planner
+from crossdeploy.workflows.model.plan import ModelPlan
 
 
 @dataclass(frozen=True)
-class Job:
+class CommandJob:
     """A command's work: `run` is called once the bundles are published and the steps are done.
 
     It fails by raising `UserError`, or by returning False when it has said why itself.

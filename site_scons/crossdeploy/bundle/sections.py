@@ -29,7 +29,7 @@ _TABLES = {
 }
 
 
-class _Section(NamedTuple):
+class _SectionHeader(NamedTuple):
     address: int
     size: int  # 0: up to the next section
     name: str
@@ -93,7 +93,7 @@ def restore_section_headers(original: Path, restored: Path) -> None:
     restored.write_bytes(image)
 
 
-def _known_sections(segments: list[Any], tags: dict[str, int], word: int) -> Iterator[_Section]:
+def _known_sections(segments: list[Any], tags: dict[str, int], word: int) -> Iterator[_SectionHeader]:
     for index, segment in enumerate(segments):
         kinds = {
             "PT_INTERP": (".interp", "SHT_PROGBITS"),
@@ -101,24 +101,26 @@ def _known_sections(segments: list[Any], tags: dict[str, int], word: int) -> Ite
             "PT_DYNAMIC": (".dynamic", "SHT_DYNAMIC"),
         }
         if segment.p_type in kinds and segment.p_filesz:
-            yield _Section(segment.p_vaddr, segment.p_filesz, *kinds[segment.p_type], segment.p_align)
+            yield _SectionHeader(segment.p_vaddr, segment.p_filesz, *kinds[segment.p_type], segment.p_align)
     for tag, (name, kind, size_tag) in _TABLES.items():
         if tags.get(tag) and tags.get(size_tag) != 0:
             if tag == "DT_JMPREL" and tags.get("DT_PLTREL") != 7:
                 name, kind = ".rel.plt", "SHT_REL"
-            yield _Section(tags[tag], tags.get(size_tag, 0), name, kind, 1 if tag == "DT_STRTAB" else word)
+            yield _SectionHeader(
+                tags[tag], tags.get(size_tag, 0), name, kind, 1 if tag == "DT_STRTAB" else word
+            )
 
 
-def _cover(segment: Any, known: list[_Section], headers_end: int) -> Iterator[_Section]:
+def _cover(segment: Any, known: list[_SectionHeader], headers_end: int) -> Iterator[_SectionHeader]:
     """Yield sections for all of a segment's bytes: patchelf takes any that are left out to be free."""
     reached = segment.p_vaddr + max(0, headers_end - segment.p_offset) * (segment.p_offset == 0)
     end = segment.p_vaddr + segment.p_filesz
     inside = [section for section in known if segment.p_vaddr <= section.address < end]
     for section, following in zip(inside, [*(later.address for later in inside[1:]), end], strict=False):
         if section.address - reached >= max(section.alignment, 8):  # more than padding
-            yield _Section(reached, section.address - reached, f".data.{reached:x}", "SHT_PROGBITS", 1)
+            yield _SectionHeader(reached, section.address - reached, f".data.{reached:x}", "SHT_PROGBITS", 1)
         section = section._replace(size=min(section.size or end, following - section.address))
         yield section
         reached = section.address + section.size
     if reached < end:
-        yield _Section(reached, end - reached, f".data.{reached:x}", "SHT_PROGBITS", 1)
+        yield _SectionHeader(reached, end - reached, f".data.{reached:x}", "SHT_PROGBITS", 1)

@@ -20,7 +20,7 @@ from crossdeploy.config.architectures import (
 )
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.kernel import Kernel, kernel_mistakes, read_kernel
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.config.source import Source, read_source, source_mistakes
 from crossdeploy.config.toolchain import Flags, read_flags
 from crossdeploy.core.errors import UserError, suggest
@@ -100,7 +100,7 @@ class Board:
     description: str = field(compare=False)
     kernel: Kernel | None = field(compare=False)
     fallback: Path | None = field(compare=False)
-    document: Node = field(compare=False, repr=False)
+    document: YamlNode = field(compare=False, repr=False)
 
     def facts(self) -> dict[str, Any]:
         """Return the resolved board as the manifest states it: plain data, with no path of this machine."""
@@ -174,11 +174,11 @@ def load_board(catalog: Catalog, name: str) -> Board:
     )
 
 
-def _arch_name(node: Node) -> str:
+def _arch_name(node: YamlNode) -> str:
     return this_machine() if node.get("arch") == "native" else node.get("arch", "")
 
 
-def _cpu(node: Node, arch: Architecture, libc: Libc) -> Cpu:
+def _cpu(node: YamlNode, arch: Architecture, libc: Libc) -> Cpu:
     name = node.get("cpu", arch.baseline_cpu).lower()
     bionic = libc.kind == "bionic"
     system = (arch.android_triple if bionic else arch.gnu_triple).partition("-")[2]
@@ -193,7 +193,7 @@ def _cpu(node: Node, arch: Architecture, libc: Libc) -> Cpu:
     )
 
 
-def _package(node: Node) -> Package:
+def _package(node: YamlNode) -> Package:
     system = next(filter(node.__contains__, BUILD_SYSTEMS))
     where = node[system]
     local = isinstance(where.value, str)
@@ -209,7 +209,7 @@ def _package(node: Node) -> Package:
     )
 
 
-def _mistakes(catalog: Catalog, node: Node) -> Iterator[UserError]:
+def _mistakes(catalog: Catalog, node: YamlNode) -> Iterator[UserError]:
     if "toolchain" in node:
         yield from catalog.missing("toolchain", node["toolchain"])
     if "sysroot" in node:
@@ -231,7 +231,7 @@ def _mistakes(catalog: Catalog, node: Node) -> Iterator[UserError]:
             yield from _path_mistakes(item, wants_folder=key == "library_dirs")
 
 
-def _cpu_mistakes(node: Node) -> Iterator[UserError]:
+def _cpu_mistakes(node: YamlNode) -> Iterator[UserError]:
     arch, cpu = _arch_name(node), node.get("cpu", "").lower()
     if node.get("arch") == "native" and (sys.platform != "linux" or arch not in ARCHITECTURES):
         cause = f"bundles cannot run on this machine ({sys.platform}, {arch})"
@@ -242,7 +242,7 @@ def _cpu_mistakes(node: Node) -> Iterator[UserError]:
         yield node["cpu"].error(f"no {arch} CPU is called '{cpu}'", suggest(cpu, cpu_names(arch)))
 
 
-def _libc_mistakes(node: Node) -> Iterator[UserError]:
+def _libc_mistakes(node: YamlNode) -> Iterator[UserError]:
     if "libc" not in node:
         return
     libc = node["libc"]
@@ -260,7 +260,7 @@ def _libc_mistakes(node: Node) -> Iterator[UserError]:
         yield libc.error("bionic is Android's C library", "write 'os: android', or use glibc")
 
 
-def _package_mistakes(node: Node) -> Iterator[UserError]:
+def _package_mistakes(node: YamlNode) -> Iterator[UserError]:
     needs: dict[str, list[str]] = {}
     names = [item.get("name") for item in node.each("packages")]
     for item in node.each("packages"):
@@ -284,7 +284,7 @@ def _package_mistakes(node: Node) -> Iterator[UserError]:
         yield node["packages"].error(f"packages depend on each other: {circle}", "remove one 'depends'")
 
 
-def _path_mistakes(item: Node, wants_folder: bool) -> Iterator[UserError]:
+def _path_mistakes(item: YamlNode, wants_folder: bool) -> Iterator[UserError]:
     try:
         path = item.path()
     except UserError as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core.errors import UserError
 
 
@@ -48,7 +48,7 @@ def read_dimension(given: Any) -> int | OpenDimension:
     return OpenDimension(least=least, greatest=greatest, step=step, typical=given.get("typical", middle))
 
 
-def dimension_mistakes(name: str, node: Node) -> Iterator[UserError]:
+def dimension_mistakes(name: str, node: YamlNode) -> Iterator[UserError]:
     if not isinstance(node.value, dict):
         return
     step = node.get("step", 1)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.config.reader import read_yaml
 from crossdeploy.config.schema import check, coerce, load_schema
 from crossdeploy.core.errors import Place, UserError, raise_all, suggest
@@ -21,7 +21,7 @@ _REPLACED_WHOLE = {"source", "sysroot", "libc"}
 _ADDED_TO = {"system_libraries"}
 _NEVER_INHERITED = {"fallback"}
 
-Check = Callable[[Node], Iterable[UserError]]
+Check = Callable[[YamlNode], Iterable[UserError]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Catalog:
     def names(self, kind: str) -> list[str]:
         return sorted({file.stem for file in self._all(kind)})
 
-    def find(self, kind: str, name: str, asker: Node | None = None, other_than: Path | None = None) -> Path:
+    def find(
+        self, kind: str, name: str, asker: YamlNode | None = None, other_than: Path | None = None
+    ) -> Path:
         """Return the file for a name or a path, given on the command line or at `asker`."""
         place = asker.place if asker else None
         if "/" in name or name.lower().endswith(SUFFIXES):
@@ -59,7 +61,7 @@ class Catalog:
             raise UserError(f"both {shown(found[0])} and {shown(twins[0])} exist", "remove one", place)
         return found[0]
 
-    def load(self, kind: str, path: Path, also_check: Check = lambda node: ()) -> Node:
+    def load(self, kind: str, path: Path, also_check: Check = lambda node: ()) -> YamlNode:
         """Return a file merged with its parents and checked, or raise all of its mistakes at once.
 
         `also_check` runs even when the schema found mistakes, so any top-level key may be absent.
@@ -76,7 +78,7 @@ class Catalog:
         )
         return root
 
-    def missing(self, kind: str, name: Node) -> list[UserError]:
+    def missing(self, kind: str, name: YamlNode) -> list[UserError]:
         """Return the mistake, if a file names another that does not exist."""
         try:
             self.find(kind, name.value, name)
@@ -84,7 +86,7 @@ class Catalog:
             return [error]
         return []
 
-    def _with_parents(self, kind: str, chain: list[Path], errors: list[UserError]) -> Node:
+    def _with_parents(self, kind: str, chain: list[Path], errors: list[UserError]) -> YamlNode:
         node = read_yaml(chain[-1], errors)
         if chain[-1] not in self.files_read:
             self.files_read.append(chain[-1])
@@ -111,7 +113,7 @@ class Catalog:
         return _merge(parent, node, top=True)
 
 
-def _merge(parent: Node, child: Node, top: bool = False) -> Node:
+def _merge(parent: YamlNode, child: YamlNode, top: bool = False) -> YamlNode:
     merged = dict(parent.value)
     for key, node in child.value.items():
         old = merged.get(key)
@@ -124,7 +126,7 @@ def _merge(parent: Node, child: Node, top: bool = False) -> Node:
     return dataclasses.replace(child, value=merged)
 
 
-def _drop_nulls(node: Node) -> None:
+def _drop_nulls(node: YamlNode) -> None:
     if isinstance(node.value, dict):
         node.value = {key: item for key, item in node.value.items() if item.value is not None}
         for item in node.value.values():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crossdeploy.config.documents import Catalog
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.config.source import Source, read_source, source_mistakes
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
@@ -20,7 +20,7 @@ class Kernel:
     release: str
     options: Mapping[str, str]
     toolchain: Path | None
-    node: Node
+    node: YamlNode
 
     def file(self, *keys: str) -> Path | None:
         """Return a file that only a build needs, so that other commands work without it."""
@@ -34,7 +34,7 @@ class Kernel:
         return node.path()
 
 
-def read_kernel(catalog: Catalog, node: Node) -> Kernel:
+def read_kernel(catalog: Catalog, node: YamlNode) -> Kernel:
     named = node.value.get("toolchain")
     return Kernel(
         headers=tuple(map(read_source, node.each("headers"))),
@@ -46,7 +46,7 @@ def read_kernel(catalog: Catalog, node: Node) -> Kernel:
     )
 
 
-def kernel_mistakes(catalog: Catalog, node: Node) -> Iterator[UserError]:
+def kernel_mistakes(catalog: Catalog, node: YamlNode) -> Iterator[UserError]:
     for source in node.each("headers"):
         yield from source_mistakes(source)
     if "toolchain" in node:

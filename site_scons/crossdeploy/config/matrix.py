@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from crossdeploy.config.documents import SUFFIXES, Catalog
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.locations import shown
 
@@ -65,7 +65,7 @@ def load_matrix(catalog: Catalog, path: Path) -> list[Cell]:
     return cells
 
 
-def _matches(node: Node, key: str, axes: dict[str, str]) -> bool:
+def _matches(node: YamlNode, key: str, axes: dict[str, str]) -> bool:
     return any(
         all(
             any(fnmatchcase(_name(axes[axis]), pattern) for pattern in patterns)
@@ -75,7 +75,7 @@ def _matches(node: Node, key: str, axes: dict[str, str]) -> bool:
     )
 
 
-def _mistakes(catalog: Catalog, node: Node) -> Iterator[UserError]:
+def _mistakes(catalog: Catalog, node: YamlNode) -> Iterator[UserError]:
     if math.prod(len(node.get(key, [])) or 1 for key in _AXES.values()) > MAX_CELLS:
         yield node.error(f"the matrix has more than {MAX_CELLS:,} cells", "split it into several files")
         return

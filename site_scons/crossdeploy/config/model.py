@@ -10,7 +10,7 @@ from typing import Any
 
 from crossdeploy.config.dimensions import OpenDimension, dimension_mistakes, read_dimension
 from crossdeploy.config.documents import SUFFIXES, Catalog
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.config.source import Source, read_source
 from crossdeploy.core import generated
 from crossdeploy.core.errors import UserError
@@ -165,19 +165,19 @@ def load_model(catalog: Catalog, name: str | Path) -> Model:
     )
 
 
-def _entries(node: Node, key: str) -> Iterator[tuple[str, Node]]:
+def _entries(node: YamlNode, key: str) -> Iterator[tuple[str, YamlNode]]:
     return iter(node[key].value.items() if key in node else ())
 
 
-def _settings(node: Node, key: str, *paths: str) -> dict[str, Any]:
+def _settings(node: YamlNode, key: str, *paths: str) -> dict[str, Any]:
     return {name: item.path() if name in paths else item.data for name, item in _entries(node, key)}
 
 
-def _file(node: Node) -> Source:
+def _file(node: YamlNode) -> Source:
     return Source(path=node.path(), place=node.place) if isinstance(node.value, str) else read_source(node)
 
 
-def _input(node: Node) -> Input:
+def _input(node: YamlNode) -> Input:
     image = node.get("image")
     if image and isinstance(image.get("scale"), str):
         image["scale"] = 1 / float(image["scale"].partition("/")[2])
@@ -191,14 +191,14 @@ def _input(node: Node) -> Input:
     )
 
 
-def _function(node: Node) -> Function:
+def _function(node: YamlNode) -> Function:
     file, _, name = node.value.rpartition(":")
     return Function(
-        file=Node(file, node.place, node.folder).path() if file else None, name=name, place=node.place
+        file=YamlNode(file, node.place, node.folder).path() if file else None, name=name, place=node.place
     )
 
 
-def _mistakes(node: Node) -> Iterator[UserError]:
+def _mistakes(node: YamlNode) -> Iterator[UserError]:
     files = list(node.each("licenses"))
     if "source" in node:
         source = node["source"]
@@ -221,7 +221,7 @@ def _mistakes(node: Node) -> Iterator[UserError]:
         if not name.isidentifier() or (item in converters and not file):
             yield item.error(f"'{item.value}' names no function", "write FILE.py:FUNCTION")
         elif file:
-            files.append(Node(file, item.place, item.folder))
+            files.append(YamlNode(file, item.place, item.folder))
     for item in files:
         try:
             fix = "check the path; a relative one starts at the folder of this file"
@@ -230,7 +230,7 @@ def _mistakes(node: Node) -> Iterator[UserError]:
             yield UserError(error.cause, error.fix, error.place)
 
 
-def _place_mistakes(node: Node, optional: bool = False) -> Iterator[UserError]:
+def _place_mistakes(node: YamlNode, optional: bool = False) -> Iterator[UserError]:
     if isinstance(node.value, dict):
         places = [f"'{key}'" for key in _PLACES if key in node]
         if len(places) > 1 or not (places or optional):
@@ -238,7 +238,7 @@ def _place_mistakes(node: Node, optional: bool = False) -> Iterator[UserError]:
             yield node.error(cause, f"give one of: {', '.join(_PLACES)}")
 
 
-def _input_mistakes(node: Node) -> Iterator[UserError]:
+def _input_mistakes(node: YamlNode) -> Iterator[UserError]:
     for first, second in (("value", "image"), ("value", "range"), ("value", "sample"), ("image", "range")):
         if first in node and second in node:
             yield node[second].error(f"'{first}' and '{second}' exclude each other", "remove one")

@@ -15,7 +15,7 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 @dataclass(slots=True)
-class Node:
+class YamlNode:
     """A scalar, a list of nodes or a dict of nodes. Scalars are text until a schema gives them a type."""
 
     value: Any
@@ -23,7 +23,7 @@ class Node:
     folder: Path  # relative paths start here
     key_place: Place | None = None
 
-    def __getitem__(self, key: str | int) -> Node:
+    def __getitem__(self, key: str | int) -> YamlNode:
         return self.value[key]
 
     def __contains__(self, key: str) -> bool:
@@ -33,7 +33,7 @@ class Node:
         """Return a key's value as plain data."""
         return self.value[key].data if key in self.value else default
 
-    def each(self, key: str) -> Iterator[Node]:
+    def each(self, key: str) -> Iterator[YamlNode]:
         """Yield the items of a list that may be absent."""
         return iter(self.value[key].value if key in self.value else ())
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core.errors import Place, UserError
 from crossdeploy.core.locations import shown
 
@@ -22,7 +22,7 @@ _NULLS = {"", "~", "null", "Null", "NULL"}
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-def read_yaml(path: Path, errors: list[UserError]) -> Node:
+def read_yaml(path: Path, errors: list[UserError]) -> YamlNode:
     """Return the file's mapping. Mistakes that leave the rest readable are added to errors."""
     name = shown(path)
     text = _decode(path, name)
@@ -90,10 +90,10 @@ class _Builder:
         self.name = name
         self.folder = folder
         self.errors = errors
-        self.anchors: dict[str, Node] = {}
+        self.anchors: dict[str, YamlNode] = {}
         self.count = 0
 
-    def document(self) -> Node | None:
+    def document(self) -> YamlNode | None:
         root = None
         for event in self.events:
             if isinstance(event, yaml.DocumentStartEvent):
@@ -112,7 +112,7 @@ class _Builder:
                 f"the file expands to more than {MAX_VALUES:,} values", "use fewer aliases", place
             )
 
-    def _node(self, event: Any, depth: int) -> Node:
+    def _node(self, event: Any, depth: int) -> YamlNode:
         place = Place(self.name, event.start_mark.line + 1, event.start_mark.column + 1)
         self._spend(place, depth)
         if isinstance(event, yaml.AliasEvent):
@@ -127,18 +127,18 @@ class _Builder:
             value = list(self._children(yaml.SequenceEndEvent, depth))
         else:
             value = self._mapping(depth)
-        node = Node(value, place, self.folder)
+        node = YamlNode(value, place, self.folder)
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
 
-    def _children(self, end: type, depth: int) -> Iterator[Node]:
+    def _children(self, end: type, depth: int) -> Iterator[YamlNode]:
         while not isinstance(event := next(self.events), end):
             yield self._node(event, depth + 1)
 
-    def _mapping(self, depth: int) -> dict[str, Node]:
-        own: dict[str, Node] = {}
-        merged: dict[str, Node] = {}
+    def _mapping(self, depth: int) -> dict[str, YamlNode]:
+        own: dict[str, YamlNode] = {}
+        merged: dict[str, YamlNode] = {}
         children = self._children(yaml.MappingEndEvent, depth)
         for key, node in zip(children, children, strict=True):
             node.key_place = key.place
@@ -158,7 +158,7 @@ class _Builder:
                 own[key.value] = node
         return merged | own
 
-    def _copy(self, node: Node, place: Place, depth: int) -> Node:
+    def _copy(self, node: YamlNode, place: Place, depth: int) -> YamlNode:
         self._spend(place, depth)
         value = node.value
         if isinstance(value, list):

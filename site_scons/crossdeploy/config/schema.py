@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core import plugins
 from crossdeploy.core.digests import data_digest
 from crossdeploy.core.errors import UserError, suggest
@@ -63,13 +63,13 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def coerce(node: Node, schema: dict[str, Any]) -> None:
+def coerce(node: YamlNode, schema: dict[str, Any]) -> None:
     """Convert what can be converted, in place, and leave the rest for `check` to report."""
     types = _listed(schema.get("type", []))
     if types[:1] == ["array"] and node.value is not None and not isinstance(node.value, list):
         split = "x-separator" in schema and isinstance(node.value, str)
         items = re.split(schema["x-separator"], node.value) if split else [node.value]
-        node.value = [Node(item, node.place, node.folder) for item in items]
+        node.value = [YamlNode(item, node.place, node.folder) for item in items]
     if isinstance(node.value, list):
         for item in node.value:
             coerce(item, schema.get("items", {}))
@@ -99,7 +99,7 @@ def _scalar(text: str, types: list[str], schema: dict[str, Any]) -> object:
     return text
 
 
-def check(root: Node, schema: dict[str, Any]) -> list[UserError]:
+def check(root: YamlNode, schema: dict[str, Any]) -> list[UserError]:
     """Return every mistake. Top-level keys that hold one are removed, so that later checks can go on."""
     data = root.data
     # Importing jsonschema takes longer than the rest of a build with nothing to do, so passes are noted.
@@ -120,8 +120,8 @@ def check(root: Node, schema: dict[str, Any]) -> list[UserError]:
     return list(errors.values())
 
 
-def _explain(root: Node, whole: dict[str, Any], failure: Any) -> Iterator[UserError]:
-    node = functools.reduce(Node.__getitem__, failure.absolute_path, root)
+def _explain(root: YamlNode, whole: dict[str, Any], failure: Any) -> Iterator[UserError]:
+    node = functools.reduce(YamlNode.__getitem__, failure.absolute_path, root)
     keys = [key for key in failure.absolute_path if isinstance(key, str)]
     name = f"'{'.'.join(keys)}'" if keys else "the file"
     schema, rule, wanted = failure.schema, failure.validator, failure.validator_value

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from crossdeploy.config.architectures import this_machine
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.locations import shown
 
@@ -48,7 +48,7 @@ class Source:
     )  # an unset variable, or another host
 
 
-def source_mistakes(node: Node, is_sysroot: bool = False) -> Iterator[UserError]:
+def source_mistakes(node: YamlNode, is_sysroot: bool = False) -> Iterator[UserError]:
     known = (*_KINDS, "apt") if is_sysroot else _KINDS
     if "apt" in node and not is_sysroot:
         yield node["apt"].error("only a sysroot can come from 'apt'", f"give one of: {', '.join(known)}")
@@ -71,7 +71,7 @@ def this_host() -> str:
     return f"{'macos' if sys.platform == 'darwin' else sys.platform}-{this_machine()}"
 
 
-def read_source(node: Node) -> Source:
+def read_source(node: YamlNode) -> Source:
     """Turn a checked `source` mapping into a record. Keys that are not a source's are left to the caller."""
     if node.get("host", this_host()) != this_host():
         cause = f"this one is for {node.get('host')}, and this machine is {this_host()}"
@@ -93,7 +93,7 @@ def read_source(node: Node) -> Source:
     )
 
 
-def _read_apt(node: Node) -> Apt:
+def _read_apt(node: YamlNode) -> Apt:
     return Apt(
         suites=tuple(node.get("suite")),
         packages=tuple(dict.fromkeys(node.get("packages"))),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from crossdeploy.config.documents import Catalog
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.config.source import Source, read_source, source_mistakes
 from crossdeploy.core.errors import UserError
 
@@ -31,7 +31,7 @@ class Toolchain:
     place: object = field(compare=False)
 
 
-def read_flags(node: Node) -> Flags:
+def read_flags(node: YamlNode) -> Flags:
     defines = (f"-D{define}" for define in node.get("defines", ()))
     return Flags((*node.get("compile_flags", ()), *defines), tuple(node.get("link_flags", ())))
 
@@ -52,6 +52,6 @@ def load_toolchain(catalog: Catalog, name: str) -> Toolchain:
     )
 
 
-def _mistakes(node: Node) -> Iterator[UserError]:
+def _mistakes(node: YamlNode) -> Iterator[UserError]:
     for source in node.each("source"):
         yield from source_mistakes(source)

@@ -7,7 +7,7 @@ from crossdeploy.config.board import Board
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.device.adb import Adb
 from crossdeploy.device.local import Local
-from crossdeploy.device.outside import OutsideTransport
+from crossdeploy.device.plugin import PluginTransport
 from crossdeploy.device.qemu import Qemu
 from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.spec import FORMS, DeviceSpec, parse_device
@@ -56,7 +56,7 @@ def open_hardware(spec: DeviceSpec, store: Store) -> Transport:
     if spec.kind == "ssh":
         return Ssh(spec.text, spec.user, spec.host, spec.port)
     if spec.kind not in FORMS:
-        return OutsideTransport(spec)
+        return PluginTransport(spec)
     raise _needs_shell(spec)
 
 

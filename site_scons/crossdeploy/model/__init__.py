@@ -1,1 +1,1 @@
-"""From a model's source to object files for the board."""
+"""From a model's source to a prepared ONNX file at one precision, and what its answers are held to."""

@@ -16,14 +16,14 @@ from crossdeploy.config.model import Input, Signature
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.graph.census import census_of_original, census_of_prepared, typical_shapes
-from crossdeploy.model.graph.identity import set_identity
-from crossdeploy.model.graph.open_sizes import OpenSizes
-from crossdeploy.model.graph.reading import read_model
-from crossdeploy.model.graph.signature import apply_signature
-from crossdeploy.model.graph.simplify import simplify
-from crossdeploy.model.preprocess import from_photo, load_input, resolve_image
-from crossdeploy.model.writing import write_model
+from crossdeploy.model.accuracy.preprocess import from_photo, load_input, resolve_image
+from crossdeploy.model.onnx.census import census_of_original, census_of_prepared, typical_shapes
+from crossdeploy.model.onnx.identity import set_identity
+from crossdeploy.model.onnx.open_sizes import OpenSizes
+from crossdeploy.model.onnx.reading import read_model
+from crossdeploy.model.onnx.signature import apply_signature
+from crossdeploy.model.onnx.simplify import simplify
+from crossdeploy.model.onnx.writing import write_model
 
 
 def prepare(

@@ -51,7 +51,7 @@ def load_function(file: Path, name: str) -> Callable[..., Any]:
     return names[name]
 
 
-def neighbours_read() -> list[Path]:
+def local_imports() -> list[Path]:
     """Return the modules that users' files imported from beside themselves, for the step to watch."""
     if not (folders := {file.parent for file in _imported}):
         return []

@@ -14,7 +14,7 @@ from pathlib import Path
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import files_under
 from crossdeploy.native.install_tree import gather
-from crossdeploy.native.package_job import PREFIX, Declared, Job
+from crossdeploy.native.package_job import PREFIX, DeclaredPackage, PackageJob
 
 _VARIABLES = {"cc": "CC", "cxx": "CXX", "ar": "AR", "ranlib": "RANLIB"}
 # libtool asks the last two about the objects, and quietly builds no shared library without them.
@@ -22,7 +22,7 @@ _PROGRAMS = {"make": "make", "nm": "binutils", "ld": "binutils"}
 
 
 @contextlib.contextmanager
-def in_plain_folders(job: Job) -> Iterator[Job]:
+def in_plain_folders(job: PackageJob) -> Iterator[PackageJob]:
     """autotools cannot work where a path has a space or the like, so then they work in a temporary folder."""
     if all(re.fullmatch(r"[\w/.+-]+", str(path), re.ASCII) for path in (job.work, *job.dependencies)):
         yield job
@@ -40,7 +40,7 @@ def in_plain_folders(job: Job) -> Iterator[Job]:
             shutil.move(work, job.work)
 
 
-def build(job: Job) -> Declared:
+def build(job: PackageJob) -> DeclaredPackage:
     for program, package in _PROGRAMS.items():
         _need(job, program, package)
     tree = _copy_source(job)
@@ -70,16 +70,16 @@ def build(job: Job) -> Declared:
     version = re.search(
         rb"^ *(?:PACKAGE_)?VERSION='?([\w.+~-]+)'?$", (tree / "configure").read_bytes(), re.MULTILINE
     )
-    return Declared(version=version[1].decode() if version else "")
+    return DeclaredPackage(version=version[1].decode() if version else "")
 
 
-def _need(job: Job, program: str, package: str) -> None:
+def _need(job: PackageJob, program: str, package: str) -> None:
     if not shutil.which(program):
         cause = f"the package {job.name} needs {program}, which is not on PATH"
         raise UserError(cause, f"install it (on Debian: {package})")
 
 
-def _copy_source(job: Job) -> Path:
+def _copy_source(job: PackageJob) -> Path:
     """All files get one time, or make would run the maintainer's version of automake on a checkout."""
     tree = Path(
         shutil.copytree(job.source, job.work / "source", symlinks=True, ignore=shutil.ignore_patterns(".git"))
@@ -108,7 +108,7 @@ def _argument(key: str, value: str) -> str:
     return option if is_bare else f"{option}={words.get(value.lower(), value) if is_switch else value}"
 
 
-def _install(job: Job, tree: Path, prefix: str) -> None:
+def _install(job: PackageJob, tree: Path, prefix: str) -> None:
     makefiles = (
         file for name in ("GNUmakefile", "[Mm]akefile", "*.mk", "*.mak") for file in tree.rglob(name)
     )

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from crossdeploy.native.install_tree import gather
-from crossdeploy.native.package_job import PREFIX, Declared, Job, command_line
+from crossdeploy.native.package_job import PREFIX, DeclaredPackage, PackageJob, command_line
 
 _BUILD_TYPES = {"release": "Release", "debug": "Debug", "asan": "RelWithDebInfo"}
 
 
-def build(job: Job) -> Declared:
+def build(job: PackageJob) -> DeclaredPackage:
     cmake, work = job.tools["cmake"], job.work
     (work / "toolchain.cmake").write_text(_toolchain_file(job), encoding="utf-8")
     defaults = {
@@ -40,7 +40,7 @@ def build(job: Job) -> Declared:
     job.run(cmake, "--install", work, "--prefix", job.out, DESTDIR=str(job.destdir))
     staged.unlink()
     gather(job.destdir, [cache.get("CMAKE_INSTALL_PREFIX", PREFIX), str(job.out)], job.out)
-    return Declared(version=cache.get("CMAKE_PROJECT_VERSION", ""))
+    return DeclaredPackage(version=cache.get("CMAKE_PROJECT_VERSION", ""))
 
 
 def _let_through(destdir: Path, folder: Path) -> Path:
@@ -55,7 +55,7 @@ def _quoted(text: object) -> str:
     return '"' + "".join("\\" + c if c in '\\"$' else c for c in str(text)) + '"'
 
 
-def _toolchain_file(job: Job) -> str:
+def _toolchain_file(job: PackageJob) -> str:
     compiler = job.recipe.compiler
     compile_flags, link_flags = command_line(job.compile_flags), command_line(job.link_flags)
     settings: dict[str, Sequence[object]] = {

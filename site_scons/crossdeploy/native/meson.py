@@ -8,13 +8,13 @@ import sys
 
 from crossdeploy.core.files import read_json
 from crossdeploy.native.install_tree import gather
-from crossdeploy.native.package_job import PREFIX, Declared, Job
+from crossdeploy.native.package_job import PREFIX, DeclaredPackage, PackageJob
 
 _BUILD_TYPES = {"release": "release", "debug": "debug", "asan": "plain"}
 _CPU_FAMILIES = {"armv7": "arm"}
 
 
-def build(job: Job) -> Declared:
+def build(job: PackageJob) -> DeclaredPackage:
     meson = (sys.executable, "-m", "mesonbuild.mesonmain")
     job.env.update(PYTHONPATH=str(job.tools["meson"].parent), NINJA=str(job.tools["ninja"]))
     (job.work / "cross.ini").write_text(_cross_file(job), encoding="utf-8")
@@ -34,10 +34,12 @@ def build(job: Job) -> Declared:
     gather(job.destdir, [options["prefix"]], job.out)
     project = read_json(job.work / "meson-info/intro-projectinfo.json")
     licenses = [name for name in project.get("license", ()) if name != "unknown"]
-    return Declared(version=project["version"].replace("undefined", ""), license=" AND ".join(licenses))
+    return DeclaredPackage(
+        version=project["version"].replace("undefined", ""), license=" AND ".join(licenses)
+    )
 
 
-def _cross_file(job: Job) -> str:
+def _cross_file(job: PackageJob) -> str:
     tools = job.toolchain("")
     binaries = {"c": tools["cc"], "cpp": tools["cxx"], "ar": tools["ar"]}
     sections: dict[str, dict[str, object]] = {

@@ -12,7 +12,7 @@ from typing import Any
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import remove, write_json
 from crossdeploy.native import autotools, cmake, meson, pkg_config
-from crossdeploy.native.package_job import Job
+from crossdeploy.native.package_job import PackageJob
 from crossdeploy.native.static_links import STATIC_LINKS, output_of, static_libraries
 
 LICENSES = "licenses"
@@ -27,13 +27,13 @@ _SYSTEMS = {
 
 def build_package(out: Path, system: str, about: Mapping[str, str], epoch: int, **settings: Any) -> None:
     """`settings` are the job's. `about` is what the board file says, which wins over the package's word."""
-    job = Job(out=out, **settings)
+    job = PackageJob(out=out, **settings)
     remove(job.work)
     with autotools.in_plain_folders(job) if system == "autotools" else contextlib.nullcontext(job) as placed:
         _build(placed, system, about, epoch)
 
 
-def _build(job: Job, system: str, about: Mapping[str, str], epoch: int) -> None:
+def _build(job: PackageJob, system: str, about: Mapping[str, str], epoch: int) -> None:
     out = job.out
     (job.work / "crossdeploy").mkdir(parents=True)
     job.env.update(pkg_config.environment(job.work / "crossdeploy/pkgconfig", job.dependencies, job.sysroot))
@@ -61,7 +61,7 @@ def _pkg_config_version(out: Path) -> str:
     return found[1] if found else ""
 
 
-def _static_links(job: Job) -> dict[str, list[str]]:
+def _static_links(job: PackageJob) -> dict[str, list[str]]:
     """Archives in the build tree are the package's own parts."""
     own = job.work.resolve()
     links: dict[str, set[str]] = {}
@@ -74,7 +74,7 @@ def _static_links(job: Job) -> dict[str, list[str]]:
     return {output: sorted(archives) for output, archives in links.items() if archives}
 
 
-def _past_links(job: Job, file: Path) -> Path:
+def _past_links(job: PackageJob, file: Path) -> Path:
     """A dependency may have been given by a temporary link."""
     link = next((each for each in job.dependencies if each.is_symlink() and each in file.parents), None)
     return link.readlink() / file.relative_to(link) if link else file

@@ -39,7 +39,7 @@ set -- "$@" {headers} {link}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Declared:
+class DeclaredPackage:
     """What a package's build files say of it."""
 
     version: str = ""
@@ -47,7 +47,7 @@ class Declared:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class PackageJob:
     name: str
     source: Path
     options: Mapping[str, str]

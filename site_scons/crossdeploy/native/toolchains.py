@@ -31,8 +31,8 @@ class BoardTools:
 
 
 def _kind(name: str) -> ModuleType:
-    ours = name != "outside" and Path(__file__).with_name("kinds").joinpath(f"{name}.py").is_file()
-    return importlib.import_module(f"{__package__}.kinds.{name if ours else 'outside'}")
+    ours = name != "plugin" and Path(__file__).with_name("kinds").joinpath(f"{name}.py").is_file()
+    return importlib.import_module(f"{__package__}.kinds.{name if ours else 'plugin'}")
 
 
 def find_tools(catalog: Catalog, store: Store, board: Board) -> BoardTools:

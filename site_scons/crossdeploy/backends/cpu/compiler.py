@@ -20,8 +20,8 @@ from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.graph.values import Unsupported
-from crossdeploy.model.user_code import neighbours_read
+from crossdeploy.model.onnx.values import Unsupported
+from crossdeploy.model.user_code import local_imports
 
 _HALF_ARITHMETIC = "fullfp16"  # the CPU feature with which fp16 is computed, and not just stored
 
@@ -86,4 +86,4 @@ def compile_model(
         terminal.announce("note", f"{processor['name']} has no fp16 arithmetic that we use: {gain}")
     if dump_ir:
         terminal.announce("keep", f"the IR of each stage in {shown(out.parent / dump_ir / 'ir')}")
-    return neighbours_read() + picks.report()
+    return local_imports() + picks.report()

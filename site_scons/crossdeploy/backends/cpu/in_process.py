@@ -15,7 +15,7 @@ from crossdeploy.compiler.codegen.llvm import this_machine_target
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.config.model import Function
 from crossdeploy.core.errors import UserError
-from crossdeploy.model.graph.runtime import reason
+from crossdeploy.model.onnx.runtime import reason
 
 
 def compile_here(

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from crossdeploy.backends.protocol import Parts, Site
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core.elf import read_elf
 from crossdeploy.core.locations import shown
 from crossdeploy.native.commands import Word
@@ -23,14 +23,14 @@ class Engine:
     origin: str  # where users get both
 
 
-def missing_keys(backend: str, engine: Engine, settings: Node) -> str:
+def missing_keys(backend: str, engine: Engine, settings: YamlNode) -> str:
     """Return what a model-only bundle lacks and how to supply it, or nothing."""
     wanted = {"headers": f"a folder that holds {' and '.join(engine.headers)}", "library": engine.library}
     keys = [f"'backends.{backend}.{key}' to {what}" for key, what in wanted.items() if key not in settings]
     return f"in the board file, set {', and '.join(keys)} ({engine.origin})" if keys else ""
 
 
-def plan_engine(backend: str, engine: Engine, settings: Node, site: Site) -> Parts:
+def plan_engine(backend: str, engine: Engine, settings: YamlNode, site: Site) -> Parts:
     library = settings["library"].path()
     if not library.is_file():
         raise settings["library"].error(f"there is no file {shown(library)}", f"name {engine.library}")
@@ -46,7 +46,7 @@ def plan_engine(backend: str, engine: Engine, settings: Node, site: Site) -> Par
     return Parts(libraries=(built,), prebuilt=() if stays else (library,))
 
 
-def _folder_of(header: str, given: Node, engine: Engine) -> Path:
+def _folder_of(header: str, given: YamlNode, engine: Engine) -> Path:
     root = given.path()
     for depth in range(_DEEPEST):
         if found := sorted(root.glob("*/" * depth + header)):

@@ -12,10 +12,10 @@ import onnx
 from crossdeploy.core.errors import UserError, raise_all
 from crossdeploy.core.files import write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.graph.builder import operator_name
-from crossdeploy.model.graph.census import graph_outputs
-from crossdeploy.model.graph.runtime import reason
-from crossdeploy.model.graph.simplify import opsets_of
+from crossdeploy.model.onnx.builder import operator_name
+from crossdeploy.model.onnx.census import graph_outputs
+from crossdeploy.model.onnx.runtime import reason
+from crossdeploy.model.onnx.simplify import opsets_of
 from crossdeploy.model.operators import Verdict
 from crossdeploy.model.precision.layers import layer_name
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from crossdeploy.config.board import Board, version_tuple
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +27,7 @@ class TimeLimit:
     seconds: int = field(compare=False)
 
 
-def settings_of(board: Board, backend: str) -> Node:
+def settings_of(board: Board, backend: str) -> YamlNode:
     return board.document["backends"][backend]
 
 

@@ -24,8 +24,8 @@ from crossdeploy.backends.npu.graph import portable
 from crossdeploy.backends.npu.sdk import Sdk, TimeLimit
 from crossdeploy.backends.npu.tool import Tool
 from crossdeploy.core.files import read_json, write_json
-from crossdeploy.model.arrays import load_arrays, save_arrays
-from crossdeploy.model.graph.census import graph_outputs
+from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
+from crossdeploy.model.onnx.census import graph_outputs
 from crossdeploy.model.precision.layers import layer_name, pinned_layers, weighted_layers
 from crossdeploy.model.precision.plan import SampleSet
 from crossdeploy.model.precision.samples import Samples

@@ -73,7 +73,7 @@ class PluginBackend(Backend):
                 "recipe": Recipe(compiler, job.request.variant),
                 "ours": [
                     SOURCES / name
-                    for name in ("outside/adapter.c", "npu/engine_table.h", "include/crossdeploy.h")
+                    for name in ("plugin/adapter.c", "npu/engine_table.h", "include/crossdeploy.h")
                 ],
             },
         )

@@ -11,8 +11,8 @@ import onnx
 from crossdeploy.core import plugins
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
-from crossdeploy.model.graph.builder import operator_name
-from crossdeploy.model.graph.census import graph_outputs
+from crossdeploy.model.onnx.builder import operator_name
+from crossdeploy.model.onnx.census import graph_outputs
 from crossdeploy.model.operators import Verdict
 from crossdeploy.model.precision.layers import layer_name
 

@@ -1,6 +1,6 @@
 """One module for each command: new_board.py is `scons new-board`. It is imported only when it is asked for.
 
-A module has `SUMMARY` (one line for `scons -h`), `plan(session: Session) -> Job`, and may have `VARIABLES`.
+A module has `SUMMARY` (one line for `scons -h`) and `plan(session) -> CommandJob`, and may have `VARIABLES`.
 """
 
 from __future__ import annotations

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.device.connect import open_device
-from crossdeploy.workflows.timing import Timer, refuse_other_backends
-from crossdeploy.workflows.verify import verify_steps
+from crossdeploy.workflows.device.verify import verify_steps
+from crossdeploy.workflows.speed.timing import Timer, refuse_other_backends
 
 THREADS = Variable("threads", "0 takes the board file's count, or one for each big core", "0")
 
 
-def timed_job(session: Session, command: str, work: Callable[[Timer], None]) -> Job:
+def timed_job(session: Session, command: str, work: Callable[[Timer], None]) -> CommandJob:
     """Return the job that builds the bundle, and then calls `work` for each of its models."""
     session.models()  # there must be one
     threads, bundle = session.values.integer("threads"), session.bundle()
@@ -25,4 +25,4 @@ def timed_job(session: Session, command: str, work: Callable[[Timer], None]) -> 
         for model in bundle.models:
             work(Timer(bundle, model, device, threads))
 
-    return Job(run, [bundle], verify_steps(bundle))
+    return CommandJob(run, [bundle], verify_steps(bundle))

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core import terminal
 from crossdeploy.core.locations import shown
 from crossdeploy.device.connect import chosen_device, open_device
-from crossdeploy.workflows.bench import bench_bundle, bench_file, figure_rows
+from crossdeploy.workflows.speed.bench import bench_bundle, bench_file, figure_rows
 
 SUMMARY = "Measure latency, peak memory, clock and temperature on the device"
 VARIABLES = (
@@ -15,7 +15,7 @@ VARIABLES = (
 )
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     session.models()  # there must be one
     values = session.values
     repeat, warmup, threads = values.integer("repeat", 1), values.integer("warmup"), values.integer("threads")
@@ -29,4 +29,4 @@ def plan(session: Session) -> Job:
             terminal.say(f"{name} on {device.name}:\n{terminal.table(figure_rows(figures[name]))}")
         terminal.say(f"saved: {shown(bench_file(bundle))}")
 
-    return Job(run, [bundle])
+    return CommandJob(run, [bundle])

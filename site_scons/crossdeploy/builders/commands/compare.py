@@ -3,16 +3,16 @@ from __future__ import annotations
 import dataclasses
 
 from crossdeploy.backends.registry import find_backend
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.config.request import PRECISIONS
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
-from crossdeploy.workflows.precisions import Candidate, comparison, plan_candidate
+from crossdeploy.workflows.reports.precisions import Candidate, comparison, plan_candidate
 
 SUMMARY = "Show a model's size, latency and agreement at each precision"
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     boards = session.boards() if session.values.items("target") else [session.planner.board("host")]
     models = session.models()
     if len(boards) > 1 or len(models) > 1:
@@ -40,4 +40,4 @@ def plan(session: Session) -> Job:
         return complete
 
     steps = [step for item in candidates.values() if isinstance(item, Candidate) for step in item.steps]
-    return Job(run, steps=steps, tolerant=True)
+    return CommandJob(run, steps=steps, tolerant=True)

@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 from crossdeploy.builders.commands._arguments import program_arguments
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
 from crossdeploy.device.connect import chosen_device, open_transport
 from crossdeploy.device.debugger import DEBUGGERS
-from crossdeploy.workflows.debug import debug_program
+from crossdeploy.workflows.device.debug import debug_program
 
 SUMMARY = "Start a program of the bundle under gdb or lldb, with its symbols and sysroot set"
 VARIABLES = (
@@ -18,7 +18,7 @@ VARIABLES = (
 )
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     values = session.values
     arguments = program_arguments(values)
     if (script := values.path("script")) and not script.is_file():
@@ -30,4 +30,4 @@ def plan(session: Session) -> Job:
         transport = open_transport(session.request.device, bundle.board, session.store)
         return debug_program(bundle, transport, values["program"], arguments, values["debugger"], script)
 
-    return Job(run, [bundle])
+    return CommandJob(run, [bundle])

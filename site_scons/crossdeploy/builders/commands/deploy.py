@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.device.connect import chosen_device, open_transport
-from crossdeploy.workflows.deploy import (
+from crossdeploy.workflows.device.deploy import (
     deploy,
     deployed_text,
     load_modules,
@@ -18,7 +18,7 @@ SUMMARY = "Check the device, send what changed, and switch over to the new bundl
 VARIABLES = (Variable("load_modules", "Also install and load the kernel modules, as root", switch=True),)
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     bundle = session.bundle()
     chosen_device(session.request.device, bundle.board)
     refuse_fallback(bundle)
@@ -35,4 +35,4 @@ def plan(session: Session) -> Job:
         if bundle.model_only:
             terminal.say(model_only_note(bundle))
 
-    return Job(run, [bundle])
+    return CommandJob(run, [bundle])

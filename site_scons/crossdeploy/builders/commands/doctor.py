@@ -1,14 +1,14 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
-from crossdeploy.workflows.doctor import examine, finding_from
+from crossdeploy.workflows.reports.doctor import examine, finding_from
 
 SUMMARY = "Check this machine and, with device=, the board against its file"
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     named = bool(session.values["target"])
     boards = session.boards() if named else []
 
@@ -27,4 +27,4 @@ def plan(session: Session) -> Job:
         terminal.say(terminal.table(rows))
         return all(finding.level != "problem" for finding in findings)
 
-    return Job(run)
+    return CommandJob(run)

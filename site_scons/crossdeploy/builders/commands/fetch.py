@@ -3,7 +3,7 @@ from __future__ import annotations
 import contextlib
 
 from crossdeploy.builders.commands.nightly import MATRIX, matrix_cells, plan_matrix
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.config.matrix import find_matrix
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import Unavailable, raise_all
@@ -41,6 +41,8 @@ def fetch_all(session: Session) -> None:
                 fetch_emulation(session.store, board)
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     fetch_all(session)
-    return Job(lambda: terminal.say(f"fetched: all is in {session.store.home}; offline=1 now builds it"))
+    return CommandJob(
+        lambda: terminal.say(f"fetched: all is in {session.store.home}; offline=1 now builds it")
+    )

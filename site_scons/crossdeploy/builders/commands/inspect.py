@@ -1,13 +1,13 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.core import terminal
-from crossdeploy.workflows.inspection import inspection
+from crossdeploy.workflows.reports.inspection import inspection
 
 SUMMARY = "Show a model's inputs, outputs and operators, and which of them the back end takes"
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     boards = session.boards() if session.values.items("target") else [session.planner.board("host")]
     plans = [(board, plan) for board in boards for plan in session.model_plans(board)]
 
@@ -17,4 +17,4 @@ def plan(session: Session) -> Job:
             terminal.say(f"\n{text}")
         return all(supported for _, supported in reports)
 
-    return Job(run, steps=[plan.verdicts.step for _, plan in plans])
+    return CommandJob(run, steps=[plan.verdicts.step for _, plan in plans])

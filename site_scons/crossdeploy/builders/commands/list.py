@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.config.documents import FOLDERS, Catalog
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
@@ -8,13 +8,13 @@ from crossdeploy.core.errors import UserError
 SUMMARY = "List the boards, models and toolchains"
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     def run() -> None:
         for kind in FOLDERS:
             rows = [(name, _description(session.catalog, kind, name)) for name in session.catalog.names(kind)]
             terminal.say(f"{kind.capitalize()}s:\n{terminal.table([*rows])}")
 
-    return Job(run)
+    return CommandJob(run)
 
 
 def _description(catalog: Catalog, kind: str, name: str) -> str:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from crossdeploy.builders.commands.fetch import fetch_all, uses_matrix
 from crossdeploy.builders.commands.nightly import MATRIX
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.core import terminal
 from crossdeploy.core.locations import shown
 
@@ -10,7 +10,7 @@ SUMMARY = "Pin all that the matrix needs in crossdeploy.lock; with target=, add 
 VARIABLES = (MATRIX,)
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     fetch_all(session)
     lock = session.store.lock
 
@@ -19,4 +19,4 @@ def plan(session: Session) -> Job:
             terminal.say(line)
         terminal.say(f"locked: {shown(lock.path)}; commit it")
 
-    return Job(run)
+    return CommandJob(run)

@@ -3,7 +3,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from crossdeploy.builders.commands.nightly import PREVIOUS, previous_index
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core.errors import UserError
 from crossdeploy.workflows.nightly.index import INDEX, merge
@@ -14,7 +14,7 @@ SUMMARY = "Join the archives and reports of a sharded nightly run"
 VARIABLES = (Variable("shards", "The shards' output folders, or one folder that holds them"), PREVIOUS)
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     given = [Path(name).expanduser() for name in session.values.items("shards")]
     if not given:
         raise UserError("no shards= is given", "add shards=FOLDER,FOLDER with each shard's output folder")
@@ -26,4 +26,4 @@ def plan(session: Session) -> Job:
         withdraw_stale(cells, (), out)
         return write_reports(cells, out, previous, facts=facts)
 
-    return Job(run)
+    return CommandJob(run)

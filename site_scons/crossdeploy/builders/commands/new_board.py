@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
-from crossdeploy.workflows.new_board import new_board
+from crossdeploy.workflows.device.new_board import new_board
 
 SUMMARY = "Write a board's file from the live board at device="
 VARIABLES = (
@@ -15,7 +15,7 @@ VARIABLES = (
 )
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     values = session.values
     name, device = values["name"], values["device"]
     if not (name and device):
@@ -36,4 +36,4 @@ def plan(session: Session) -> Job:
             f"\n{file.read_text(encoding='utf-8')}\nwrote: {shown(file)}\nnext: verify it, with target={name}"
         )
 
-    return Job(run)
+    return CommandJob(run)

@@ -4,16 +4,16 @@ import datetime
 from collections.abc import Sequence
 from typing import Any
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.config.matrix import Cell, find_matrix, load_matrix
 from crossdeploy.core.digests import data_digest
 from crossdeploy.core.errors import UserError
+from crossdeploy.workflows.device.verify import verify_steps
 from crossdeploy.workflows.nightly.cells import PlannedCell, conclude, plan_cells, shard_of
 from crossdeploy.workflows.nightly.index import read_index, run_facts
 from crossdeploy.workflows.nightly.reports import write_reports
 from crossdeploy.workflows.nightly.stale import withdraw_stale
-from crossdeploy.workflows.verify import verify_steps
 
 SUMMARY = "Build and verify the matrix in nightly.yaml, and write <out>/index.html"
 MATRIX = Variable("matrix", "The matrix's file. Default: nightly.yaml")
@@ -40,7 +40,7 @@ def previous_index(session: Session) -> dict[str, Any] | None:
     return read_index(path) if path else None
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     if chosen := [
         name for name in ("target", "model", "backend", "precision") if session.values.given.get(name)
     ]:
@@ -66,4 +66,4 @@ def plan(session: Session) -> Job:
         return write_reports(entries, request.out_dir, previous, shard, matrix, facts)
 
     references = [step for bundle in bundles for step in verify_steps(bundle)]
-    return Job(run, bundles, references, tolerant=True)
+    return CommandJob(run, bundles, references, tolerant=True)

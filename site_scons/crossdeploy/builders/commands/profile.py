@@ -1,18 +1,18 @@
 from __future__ import annotations
 
 from crossdeploy.builders.commands._timed import THREADS, timed_job
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core import terminal
 from crossdeploy.core.locations import shown
-from crossdeploy.workflows.profile import profile, profile_table, write_trace
-from crossdeploy.workflows.timing import Timer
+from crossdeploy.workflows.speed.profile import profile, profile_table, write_trace
+from crossdeploy.workflows.speed.timing import Timer
 
 SUMMARY = "Time each layer on the device, and write a trace for Perfetto"
 VARIABLES = (Variable("repeat", "Timed runs", "10"), THREADS)
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     repeat = session.values.integer("repeat", 1)
 
     def work(timer: Timer) -> None:

@@ -1,14 +1,14 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.core import terminal
 from crossdeploy.device.connect import open_transport
-from crossdeploy.workflows.deploy import refuse_fallback, roll_back
+from crossdeploy.workflows.device.deploy import refuse_fallback, roll_back
 
 SUMMARY = "Switch the device back to the bundle's previous version"
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     bundle = session.bundle()
     refuse_fallback(bundle)
 
@@ -16,4 +16,4 @@ def plan(session: Session) -> Job:
         transport = open_transport(session.request.device, bundle.board, session.store)
         terminal.say(f"rolled back: {roll_back(bundle, transport).path} on {transport.name}")
 
-    return Job(run)
+    return CommandJob(run)

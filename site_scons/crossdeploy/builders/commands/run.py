@@ -1,12 +1,12 @@
 from __future__ import annotations
 
 from crossdeploy.builders.commands._arguments import program_arguments
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core.errors import UserError
 from crossdeploy.device.connect import chosen_device, open_device, open_transport
-from crossdeploy.workflows.programs import run_shipped
-from crossdeploy.workflows.run import run_bundle
+from crossdeploy.workflows.device.programs import run_shipped
+from crossdeploy.workflows.device.run import run_bundle
 
 SUMMARY = "Run the model on a photo or .npy files, or run any program of the bundle"
 VARIABLES = (
@@ -17,7 +17,7 @@ VARIABLES = (
 )
 
 
-def _program_job(session: Session) -> Job:
+def _program_job(session: Session) -> CommandJob:
     values = session.values
     for name in ("input", "outputs"):
         if values[name]:
@@ -29,10 +29,10 @@ def _program_job(session: Session) -> Job:
     def run() -> None:
         run_shipped(bundle, open_transport(session.request.device, bundle.board, session.store), command)
 
-    return Job(run, [bundle])
+    return CommandJob(run, [bundle])
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     if session.values["program"]:
         return _program_job(session)
     if session.values["args"]:
@@ -46,4 +46,4 @@ def plan(session: Session) -> Job:
         device = open_device(session.request.device, bundle.board, session.store)
         run_bundle(bundle, device, session.values["input"], outputs)
 
-    return Job(run, [bundle])
+    return CommandJob(run, [bundle])

@@ -4,7 +4,7 @@ import select
 import signal
 import socket
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
@@ -12,8 +12,8 @@ from crossdeploy.device.connect import chosen_device, open_transport
 from crossdeploy.device.server import FIRST_PORT, rpc_server
 from crossdeploy.device.spec import parse_address
 from crossdeploy.device.transport import failure_text
-from crossdeploy.workflows.deploy import deploy, deployed_text, refuse_fallback
-from crossdeploy.workflows.serve import client_lines
+from crossdeploy.workflows.device.deploy import deploy, deployed_text, refuse_fallback
+from crossdeploy.workflows.device.serve import client_lines
 
 SUMMARY = "Deploy, start tvm_rpc on the device, forward its ports, and print how to connect"
 VARIABLES = (
@@ -26,7 +26,7 @@ VARIABLES = (
 )
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     values = session.values
     if (port := values.integer("port", 1)) > 65535:
         raise UserError(f"port cannot be '{port}'", "give a number up to 65535")
@@ -63,4 +63,4 @@ def plan(session: Session) -> Job:
                     error = UserError(failure_text("tvm_rpc", result), "run the command again")
                     raise transport.connection_error(result) or error
 
-    return Job(run, [bundle])
+    return CommandJob(run, [bundle])

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
-from crossdeploy.workflows.symbolize import SUFFIX, symbolize
+from crossdeploy.workflows.device.symbolize import SUFFIX, symbolize
 
 SUMMARY = "Add functions and source lines to an ASan report or an Android tombstone"
 VARIABLES = (
@@ -14,7 +14,7 @@ VARIABLES = (
 )
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     log, symbols, out = session.values.path("log"), session.values.path("symbols"), session.request.out_dir
     if not log:
         raise UserError("no log= is given", "add log=FILE, with an ASan report or a tombstone")
@@ -25,4 +25,4 @@ def plan(session: Session) -> Job:
             raise UserError(f"{shown(out)} has no *{SUFFIX}", "name the crashed build's with symbols=FILE")
         terminal.say(symbolize(log, archives))
 
-    return Job(run)
+    return CommandJob(run)

@@ -1,11 +1,11 @@
 from __future__ import annotations
 
 from crossdeploy.builders.commands._timed import THREADS, timed_job
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.builders.variables import Variable
 from crossdeploy.core import terminal
-from crossdeploy.workflows.timing import Timer
-from crossdeploy.workflows.tune import refuse_installed, tune
+from crossdeploy.workflows.speed.timing import Timer
+from crossdeploy.workflows.speed.tune import refuse_installed, tune
 
 SUMMARY = "Search for faster kernels on the device, and record them beside the model's file"
 VARIABLES = (
@@ -14,7 +14,7 @@ VARIABLES = (
 )
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     budget = session.values.integer("budget", 1)
 
     def work(timer: Timer) -> None:

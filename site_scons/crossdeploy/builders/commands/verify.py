@@ -1,16 +1,16 @@
 from __future__ import annotations
 
-from crossdeploy.builders.session import Job, Session
+from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.core import terminal
 from crossdeploy.device.connect import chosen_device
-from crossdeploy.workflows.deploy import model_only_note
-from crossdeploy.workflows.publish import summary
-from crossdeploy.workflows.verify import verdict_text, verify_bundle, verify_steps
+from crossdeploy.workflows.build.publish import summary
+from crossdeploy.workflows.device.deploy import model_only_note
+from crossdeploy.workflows.device.verify import verdict_text, verify_bundle, verify_steps
 
 SUMMARY = "Run the bundle (here, under QEMU or on device=), and compare its outputs with ONNX Runtime's"
 
 
-def plan(session: Session) -> Job:
+def plan(session: Session) -> CommandJob:
     plans = session.bundles()
     for bundle in plans:
         chosen_device(session.request.device, bundle.board)
@@ -24,4 +24,4 @@ def plan(session: Session) -> Job:
                 terminal.say(model_only_note(plan))
         return all(verdict.status == "passed" for verdict in verdicts)
 
-    return Job(run, plans, [step for plan in plans for step in verify_steps(plan)])
+    return CommandJob(run, plans, [step for plan in plans for step in verify_steps(plan)])

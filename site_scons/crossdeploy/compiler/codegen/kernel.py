@@ -31,7 +31,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Work:
+class KernelWork:
     """The heavy part of a kernel. Its operands are the first buffers, and the formula finishes its result."""
 
     name: ClassVar[str]
@@ -49,10 +49,10 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelSpec:
     parameters: tuple[Parameter, ...]  # the last is the output
     formula: Formula
-    work: Work | None = None
+    work: KernelWork | None = None
     tiling: Any = None
     padding: tuple[Access, ...] = ()  # parts of the output that are set to `fill` first
     fill: float = 0

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import tvm
 from tvm import relax, tirx
 
-from crossdeploy.compiler.codegen.kernel import Kernel, Work
+from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork
 from crossdeploy.compiler.ir.tir_sizes import SizeVariables
 from crossdeploy.compiler.ir.traits import Traits
 from crossdeploy.core.sizes import symbol, typical
@@ -41,16 +41,16 @@ class KernelLibrary(ABC):
         self.functions: dict[tvm.ir.GlobalVar, tirx.PrimFunc] = {}
         self.calls: dict[relax.Var, KernelCall] = {}
         self._choose = choose
-        self._names: dict[Kernel, tvm.ir.GlobalVar] = {}
+        self._names: dict[KernelSpec, tvm.ir.GlobalVar] = {}
 
     @abstractmethod
-    def tilings(self, work: Work) -> Iterator[Any]:
+    def tilings(self, work: KernelWork) -> Iterator[Any]:
         """Tilings worth trying, the one expected to be fastest first."""
 
     @abstractmethod
-    def function(self, name: str, kernel: Kernel) -> tirx.PrimFunc: ...
+    def function(self, name: str, kernel: KernelSpec) -> tirx.PrimFunc: ...
 
-    def tiling(self, work: Work) -> Any:
+    def tiling(self, work: KernelWork) -> Any:
         if not self._choose:
             return next(self.tilings(work))
         tilings = {astuple(tiling): tiling for tiling in self.tilings(work)}
@@ -58,7 +58,7 @@ class KernelLibrary(ABC):
 
     def call(
         self,
-        kernel: Kernel,
+        kernel: KernelSpec,
         values: list[relax.Expr],
         into: relax.Expr | None,
         layers: Sequence[str],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
-from crossdeploy.compiler.codegen.kernel import Kernel, Parameter, Work
+from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork, Parameter
 from crossdeploy.compiler.codegen.library import KernelCall, KernelLibrary
 from crossdeploy.compiler.ir.formula import Access, Formula, Instruction
 from crossdeploy.compiler.ir.nodes import (
@@ -77,7 +77,7 @@ class Lowering(ABC):
         self._members: Sequence[Node] = ()  # of what is being lowered
 
     @abstractmethod
-    def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[Work, Any]:
+    def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         """Return how to compute an anchor, with its tiling, and add its operands to `values`."""
 
     def bindings(self) -> list[relax.Binding]:
@@ -121,7 +121,7 @@ class Lowering(ABC):
             return Stored(_constant(array), View.dense(node.shape, lane))
         if isinstance(node, SizeValue) and node not in self._tensors:
             formula = Formula((Instruction("size", size=node.value),), Access(0, (), ()), 1)
-            value = self._launch(Kernel((_storage(1, node.dtype),), formula), [])
+            value = self._launch(KernelSpec((_storage(1, node.dtype),), formula), [])
             self._tensors[node] = Stored(value, View.dense(node.shape))
         return self._tensors[node]
 
@@ -130,7 +130,7 @@ class Lowering(ABC):
         view = View.dense(shape, lane)
         load = Instruction("load", access=Access.of(0, source.view, lane))
         formula = Formula((load,), Access.of(1, view, lane), shape[lane])
-        kernel = Kernel((self._parameter(source.value), _storage(product(shape), source.dtype)), formula)
+        kernel = KernelSpec((self._parameter(source.value), _storage(product(shape), source.dtype)), formula)
         return Stored(self._launch(kernel, [source.value]), view)
 
     def contiguous(self, tensor: Stored, axis: int) -> Stored:
@@ -197,10 +197,12 @@ class Lowering(ABC):
         steps = instructions_of(group.members, lambda *wanted: self.operand(values, *wanted))
         formula = Formula(steps, Access.of(len(values), view, root.lane), group.width)
         regions = tuple(Access.of(len(values), region, root.lane) for region in padding)
-        kernel = Kernel((*map(self._parameter, values), output), formula, work, tiling, regions, fill)
+        kernel = KernelSpec((*map(self._parameter, values), output), formula, work, tiling, regions, fill)
         return self._launch(kernel, values, into)
 
-    def _launch(self, kernel: Kernel, values: list[relax.Expr], into: relax.Expr | None = None) -> relax.Var:
+    def _launch(
+        self, kernel: KernelSpec, values: list[relax.Expr], into: relax.Expr | None = None
+    ) -> relax.Var:
         layers = [layer for node in self._members for layer in node.layers]
         read = (x for node in self._members for x in node.inputs if isinstance(x, Weight) and x.name)
         weights = [f"{weight.name} ({weight.format})" for weight in read]

@@ -15,7 +15,7 @@ from crossdeploy.compiler.frontend.reader import RelaxReader
 from crossdeploy.compiler.ir.nodes import Node
 from crossdeploy.compiler.passes import fusion
 from crossdeploy.compiler.passes.attention import join_attention
-from crossdeploy.model.graph.values import Unsupported
+from crossdeploy.model.onnx.values import Unsupported
 
 
 def use_kernels(

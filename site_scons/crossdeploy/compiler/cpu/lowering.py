@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tvm import relax, tirx
 
-from crossdeploy.compiler.codegen.kernel import Kernel, Work
+from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork
 from crossdeploy.compiler.codegen.library import Chooser, KernelLibrary
 from crossdeploy.compiler.codegen.lowering import Lowering, Stored, matrices, weights_of
 from crossdeploy.compiler.cpu.kernels import rows, tile
@@ -41,11 +41,11 @@ class CpuLibrary(KernelLibrary):
         super().__init__(machine.traits, sizes, choose)
         self.machine = machine
 
-    def tilings(self, work: Work) -> Iterator[Any]:
+    def tilings(self, work: KernelWork) -> Iterator[Any]:
         assert isinstance(work, CpuWork)
         return work.tilings(self.machine)
 
-    def function(self, name: str, kernel: Kernel) -> tirx.PrimFunc:
+    def function(self, name: str, kernel: KernelSpec) -> tirx.PrimFunc:
         for parameter in kernel.parameters:
             size = least(product(parameter.shape)) * np.dtype(parameter.dtype).itemsize
             if size >= 2 ** (self.machine.address_bits - 1):
@@ -67,7 +67,7 @@ class CpuLowering(Lowering):
         super().__init__(nodes, library)
         self._machine = library.machine
 
-    def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[Work, Any]:
+    def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         match anchor:
             case MatrixProduct():
                 return self._product(anchor, values)
@@ -86,7 +86,7 @@ class CpuLowering(Lowering):
         right = self.contiguous(self.stored(node), last)
         return self.copied(right, last) if stride_of(right.view.axes[-2]) is None else right
 
-    def _product(self, node: MatrixProduct, values: list[relax.Expr]) -> tuple[Work, Any]:
+    def _product(self, node: MatrixProduct, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         left, weights, batch = self.stored(node.inputs[0]), node.inputs[1], node.shape[:-2]
         group = tile.group_of(self._machine, left.dtype)
         if group > 1:
@@ -109,7 +109,7 @@ class CpuLowering(Lowering):
         values += [left.value, weights_of(packed)]
         return work, tiling
 
-    def _attention(self, node: Attention, values: list[relax.Expr]) -> tuple[Work, Any]:
+    def _attention(self, node: Attention, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         queries, (keys, operand) = self.stored(node.inputs[0]), map(self._right_side, node.inputs[1:3])
         if stride_of(queries.view.axes[-2]) is None:
             queries = self.copied(queries, len(queries.view.axes) - 1)
@@ -128,19 +128,19 @@ class CpuLowering(Lowering):
         )
         return work, self._library.tiling(work)
 
-    def _window(self, node: Window, values: list[relax.Expr]) -> tuple[Work, Any]:
+    def _window(self, node: Window, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         image, *weights = self.window_operands(node)
         values += [operand.value for operand in (image, *weights)]
         sum_type = "int32" if weights and weights[0].dtype == "int8" else node.dtype
         work = CpuWindow(node.kind, image.view, node.sliding, sum_type, node.zero)
         return work, self._library.tiling(work)
 
-    def _spectrum(self, node: Spectrum, values: list[relax.Expr]) -> tuple[Work, Any]:
+    def _spectrum(self, node: Spectrum, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         image = self.contiguous(self.stored(node.inputs[0], 1), 1)
         values.append(image.value)
         return CpuSpectrum(image.view, node.sliding.before, node.sliding.positions, node.dtype), None
 
-    def _winograd(self, node: Winograd, values: list[relax.Expr]) -> tuple[Work, Any]:
+    def _winograd(self, node: Winograd, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         spectrum, weights = node.inputs
         assert isinstance(weights, Weight)
         _, tiles, channels = spectrum.shape

@@ -15,7 +15,7 @@ from tvm import relax, te, tirx
 from crossdeploy.compiler.frontend import guard_calls
 from crossdeploy.compiler.frontend.converters.operands import shape_of
 from crossdeploy.compiler.frontend.value_ranges import Range
-from crossdeploy.model.graph.values import Unsupported
+from crossdeploy.model.onnx.values import Unsupported
 
 OPERATORS = ("Div", "Gather", "GatherElements", "GatherND", "Mod", "ScatterElements", "ScatterND")
 

@@ -23,13 +23,13 @@ from crossdeploy.compiler.frontend.shape_arithmetic import Sizes
 from crossdeploy.compiler.frontend.value_ranges import ValueRanges
 from crossdeploy.config.model import Function
 from crossdeploy.core.sizes import Size
-from crossdeploy.model.graph.builder import operator_name
-from crossdeploy.model.graph.opsets import opsets_of
-from crossdeploy.model.graph.rewrites import REWRITES
-from crossdeploy.model.graph.runtime import show_if_verbose
-from crossdeploy.model.graph.simplify import problems_of
-from crossdeploy.model.graph.size_tensors import SIZE_NODE
-from crossdeploy.model.graph.values import Unsupported
+from crossdeploy.model.onnx.builder import operator_name
+from crossdeploy.model.onnx.opsets import opsets_of
+from crossdeploy.model.onnx.rewrites import REWRITES
+from crossdeploy.model.onnx.runtime import show_if_verbose
+from crossdeploy.model.onnx.simplify import problems_of
+from crossdeploy.model.onnx.size_tensors import SIZE_NODE
+from crossdeploy.model.onnx.values import Unsupported
 from crossdeploy.model.user_code import blamed_on, load_function
 
 # TVM files these under ONNX's own domain.

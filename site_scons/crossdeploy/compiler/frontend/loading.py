@@ -17,9 +17,9 @@ from crossdeploy.config.model import Function
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import write_json
-from crossdeploy.model.graph.builder import operator_name
+from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.operators import Verdict, refuse_unsupported
-from crossdeploy.model.user_code import blamed_on, load_function, neighbours_read
+from crossdeploy.model.user_code import blamed_on, load_function, local_imports
 
 StageHook = Callable[[str, tvm.IRModule], None]
 
@@ -48,7 +48,7 @@ def survey(
     if coverage.warning:
         terminal.warn(f"{coverage.warning}; 'scons inspect' lists every such layer")
     write_json(out / "operators.json", [vars(each) for each in _verdicts(graph, refused, coverage.reasons)])
-    return neighbours_read()
+    return local_imports()
 
 
 def to_relax(

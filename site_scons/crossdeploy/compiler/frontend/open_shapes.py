@@ -14,7 +14,7 @@ from crossdeploy.compiler.frontend.guard_calls import AFFORDABLE, AT_MOST, EQUAL
 from crossdeploy.compiler.ir.tir_sizes import SizeVariables
 from crossdeploy.core import sizes
 from crossdeploy.core.sizes import Size, greatest, least, minimum, product
-from crossdeploy.model.graph.open_sizes import LARGEST_PRODUCT, OpenSizes
+from crossdeploy.model.onnx.open_sizes import LARGEST_PRODUCT, OpenSizes
 
 
 class OpenShapes:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tvm import relax, tirx
 
-from crossdeploy.compiler.codegen.kernel import Kernel, Work
+from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork
 from crossdeploy.compiler.codegen.library import Chooser, KernelLibrary
 from crossdeploy.compiler.codegen.lowering import Lowering, Stored, matrices, weights_of
 from crossdeploy.compiler.gpu.kernels import rows
@@ -31,11 +31,11 @@ class GpuLibrary(KernelLibrary):
         super().__init__(gpu.traits, sizes, choose)
         self.gpu, self.program = gpu, Program(gpu)
 
-    def tilings(self, work: Work) -> Iterator[Any]:
+    def tilings(self, work: KernelWork) -> Iterator[Any]:
         assert isinstance(work, GpuWork)
         return work.tilings(self.gpu)
 
-    def function(self, name: str, kernel: Kernel) -> tirx.PrimFunc:
+    def function(self, name: str, kernel: KernelSpec) -> tirx.PrimFunc:
         buffers = [parameter.declare() for parameter in kernel.parameters]
         launches = []
         for number, region in enumerate(kernel.padding):
@@ -44,13 +44,13 @@ class GpuLibrary(KernelLibrary):
                 steps, Access(0, region.rows, region.columns, region.start), extent(region.columns)
             )
             launches.append(
-                self._launch(f"{name}_fill{number}", Kernel(kernel.parameters[-1:], formula), buffers)
+                self._launch(f"{name}_fill{number}", KernelSpec(kernel.parameters[-1:], formula), buffers)
             )
         launches.append(self._launch(f"{name}_kernel", kernel, buffers))
         body = tirx.SeqStmt(launches) if len(launches) > 1 else launches[0]
         return tirx.PrimFunc(buffers, body).with_attr("tirx.is_host_func", True)
 
-    def _launch(self, name: str, kernel: Kernel, buffers: list[Any]) -> tirx.Stmt:
+    def _launch(self, name: str, kernel: KernelSpec, buffers: list[Any]) -> tirx.Stmt:
         code = self.program.add(name, ["blockIdx.x", "blockIdx.y", "threadIdx.x"])
         code.parameters += [(parameter.element_type, True) for parameter in kernel.parameters]
         if isinstance(kernel.work, GpuWork):
@@ -62,8 +62,8 @@ class GpuLibrary(KernelLibrary):
 
 
 class GpuLowering(Lowering):
-    def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[Work, Any]:
-        work: Work
+    def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
+        work: KernelWork
         match anchor:
             case MatrixProduct() | Convolution():
                 work = self._product(anchor, values)

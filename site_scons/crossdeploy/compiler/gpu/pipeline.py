@@ -26,7 +26,7 @@ _LAUNCH_TAGS = "tirx.kernel_launch_params"
 
 
 @dataclass(frozen=True)
-class Compiled:
+class GpuExecutable:
     executable: relax.VMExecutable
     program: Program
     host: tvm.target.Target
@@ -52,7 +52,7 @@ def build(
     *,
     choose: Chooser | None = None,
     timed: list[KernelCall] | None = None,
-) -> Compiled:
+) -> GpuExecutable:
     """`choose` and `timed` are as for a CPU, but the last output is then each call's microseconds."""
     limits = {"max_num_threads": gpu.threads, "max_threads_per_block": gpu.threads}
     target = tvm.target.Target({"kind": gpu.api, **limits}, host=host)
@@ -81,7 +81,7 @@ def build(
     tirx.register_tir_pipeline(_LOOP_PIPELINE, lambda: _loop_pipeline(library.program))
     with tvm.transform.PassContext(config={"tirx.disable_vectorize": True}):
         executable = relax.build(module, target, relax_pipeline=None, tir_pipeline=_LOOP_PIPELINE)
-    return Compiled(executable, library.program, host)
+    return GpuExecutable(executable, library.program, host)
 
 
 def _with_extras(module: tvm.IRModule) -> tvm.IRModule:

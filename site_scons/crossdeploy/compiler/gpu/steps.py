@@ -22,11 +22,11 @@ from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.graph.values import Unsupported
-from crossdeploy.model.user_code import neighbours_read
+from crossdeploy.model.onnx.values import Unsupported
+from crossdeploy.model.user_code import local_imports
 
 
-def _build(name: str, module: tvm.IRModule, gpu: Gpu, *more: Any, **options: Any) -> pipeline.Compiled:
+def _build(name: str, module: tvm.IRModule, gpu: Gpu, *more: Any, **options: Any) -> pipeline.GpuExecutable:
     try:
         return pipeline.build(module, gpu, *more, **options)
     except Exception as error:
@@ -68,7 +68,7 @@ def compile_model(
         for name, text in compiled.program.sources().items():
             (out / "ir" / name).write_text(text, encoding="ascii")
         terminal.announce("keep", f"the IR and the kernels' source in {shown(out.parent / dump_ir / 'ir')}")
-    return neighbours_read() + picks.report()
+    return local_imports() + picks.report()
 
 
 def compile_timed(

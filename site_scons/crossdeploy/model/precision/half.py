@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.precision.layers import layer_name, pinned_layers, rebuilt, weighted_layers
-from crossdeploy.model.writing import write_model
 
 # For each operator that may follow its operands into fp16, how many of its first operands are data.
 _FOLLOWERS = {

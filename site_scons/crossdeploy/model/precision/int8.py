@@ -15,9 +15,9 @@ from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 from onnxruntime.quantization.quant_utils import add_infer_metadata
 
 from crossdeploy.core.files import read_json
-from crossdeploy.model.arrays import load_arrays, save_arrays
+from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
+from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.precision.layers import Probe, pinned_layers, rebuilt, weighted_layers
-from crossdeploy.model.writing import write_model
 
 _PRODUCTS = ["Conv", "Gemm", "MatMul"]
 

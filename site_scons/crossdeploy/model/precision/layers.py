@@ -11,8 +11,8 @@ import onnx
 from onnx import helper
 
 from crossdeploy.core.errors import UserError, suggest
-from crossdeploy.model.graph.open_sizes import OpenSizes
-from crossdeploy.model.graph.runtime import open_session, reason
+from crossdeploy.model.onnx.open_sizes import OpenSizes
+from crossdeploy.model.onnx.runtime import open_session, reason
 
 Layers = dict[str, list[onnx.NodeProto]]
 _SMALLEST_TABLE = 4096

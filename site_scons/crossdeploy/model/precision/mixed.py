@@ -16,14 +16,14 @@ from crossdeploy.config.model import Limits
 from crossdeploy.core.digests import data_digest
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.steps import variant_name
-from crossdeploy.model.graph.census import graph_outputs
+from crossdeploy.model.accuracy.scores import Labels, empty_scores
+from crossdeploy.model.onnx.census import graph_outputs
 from crossdeploy.model.precision import sensitivity
 from crossdeploy.model.precision.decisions import Decisions, decide
 from crossdeploy.model.precision.int8 import Quantized
 from crossdeploy.model.precision.layers import Probe, pinned_layers, weighted_layers
 from crossdeploy.model.precision.plan import Kept, SampleSet
 from crossdeploy.model.precision.samples import Samples
-from crossdeploy.model.precision.scores import Labels, empty_scores
 
 # The search runs on ONNX Runtime, and the gate on compiled code, which rounds a little differently.
 _MARGIN = 1.1

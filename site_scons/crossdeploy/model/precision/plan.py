@@ -14,8 +14,8 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import files_under
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Step, variant_name
+from crossdeploy.model.accuracy.preprocess import PHOTO_SUFFIXES
 from crossdeploy.model.job import Job
-from crossdeploy.model.preprocess import PHOTO_SUFFIXES
 
 HOLD_OUT_EVERY = 5
 _SUFFIXES = (*PHOTO_SUFFIXES, ".npy", ".npz")

@@ -14,7 +14,7 @@ from crossdeploy.core.digests import data_digest
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.steps import variant_name
-from crossdeploy.model.graph.identity import identity_of
+from crossdeploy.model.onnx.identity import identity_of
 from crossdeploy.model.precision.decisions import Decisions, decide
 from crossdeploy.model.precision.layers import Probe, activations, weighted_layers
 from crossdeploy.model.precision.plan import Kept, SampleSet

@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 
 from crossdeploy.core.files import read_json
-from crossdeploy.model.arrays import load_arrays
+from crossdeploy.model.accuracy.arrays import load_arrays
 from crossdeploy.model.precision import sensitivity
 from crossdeploy.model.precision.int8 import Quantized, reduced_layers
 from crossdeploy.model.precision.layers import Probe, weighted_layers

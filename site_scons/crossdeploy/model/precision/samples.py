@@ -15,8 +15,8 @@ import numpy as np
 
 from crossdeploy.core.errors import UserError, raise_all
 from crossdeploy.core.locations import shown
+from crossdeploy.model.accuracy.preprocess import Description, fit_array, load_input
 from crossdeploy.model.precision.plan import HOLD_OUT_EVERY, SampleSet, spread
-from crossdeploy.model.preprocess import Description, fit_array, load_input
 
 _MAX_ERRORS = 10
 

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 
 from crossdeploy.core import terminal
-from crossdeploy.model.graph.census import graph_outputs
-from crossdeploy.model.likeness import cosine
+from crossdeploy.model.accuracy.metrics import cosine
+from crossdeploy.model.accuracy.scores import empty_scores
+from crossdeploy.model.onnx.census import graph_outputs
 from crossdeploy.model.precision.int8 import Quantized
 from crossdeploy.model.precision.layers import Probe, weighted_layers
-from crossdeploy.model.precision.scores import empty_scores
 
 SAMPLES = 8
 Inputs = Sequence[np.ndarray]

@@ -15,7 +15,7 @@ from crossdeploy.core import process
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json_or_none
 from crossdeploy.core.locations import PACKAGE, shown
-from crossdeploy.model.impostors import refuse_impostor
+from crossdeploy.model.onnx.file_kinds import refuse_wrong_kind
 
 _ONNX = (
     "ml_dtypes==0.7.0 numpy==2.4.6 onnx==1.24.0 packaging==26.4 protobuf==7.37.1 typing_extensions==4.16.0"
@@ -65,7 +65,7 @@ def call(
 ) -> list[Path]:
     """The step that has a framework export a model, or run it on the sample."""
     if file and file.is_file() and not recipe:
-        refuse_impostor(file, f"a {framework.name} model")
+        refuse_wrong_kind(file, f"a {framework.name} model")
     env = process.tool_environment(
         PYTHONPATH=str(PACKAGE.parent),
         PYTHONHASHSEED="0",
@@ -79,7 +79,7 @@ def call(
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
         arguments = {"out": out, "file": file, "recipe": recipe, **paths}
         request = json.dumps([framework.module, action, arguments, f"{scratch}/answer"], default=str)
-        argv = [str(python), "-P", "-m", "crossdeploy.model.sources.guest", request]
+        argv = [str(python), "-P", "-m", "crossdeploy.model.sources.worker", request]
         result = process.run(argv, env=env, check=False)
         answer = read_json_or_none(Path(scratch, "answer"))
     if not answer:

@@ -87,7 +87,7 @@ def plan_own_answer(model: Model, export: Step, sample: Built, inputs: Built, ch
         verb="reference",
         subject=export.subject,
         folder=export.folder.with_name("reference"),
-        function="crossdeploy.model.reference_step:ask_framework",
+        function="crossdeploy.model.accuracy.reference_step:ask_framework",
         arguments={**export.arguments, "action": "run", "sample": sample, "inputs": inputs},
         after=(checked,),
     )

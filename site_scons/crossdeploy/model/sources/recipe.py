@@ -8,7 +8,7 @@ import onnx
 
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
-from crossdeploy.model.user_code import blamed_on, load_function, neighbours_read
+from crossdeploy.model.user_code import blamed_on, load_function, local_imports
 
 
 def run_recipe(out: Path, *, recipe: Path, file: Path | None) -> list[Path]:
@@ -19,4 +19,4 @@ def run_recipe(out: Path, *, recipe: Path, file: Path | None) -> list[Path]:
         fix = "return an onnx.ModelProto, or import torch and return a module and its example inputs"
         raise UserError(f"build() returned {type(model).__name__}", fix, shown(recipe))
     (out / "model.onnx").write_bytes(model.SerializeToString(deterministic=True))
-    return neighbours_read()
+    return local_imports()

@@ -18,10 +18,10 @@ from crossdeploy.core.errors import ManyErrors, Unavailable, UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.steps import Step
 from crossdeploy.provision.store import Store
-from crossdeploy.workflows.plan import BundlePlan
-from crossdeploy.workflows.planner import Contents, Planner
-from crossdeploy.workflows.publish import release_files
-from crossdeploy.workflows.verify import verify_bundle, verify_steps
+from crossdeploy.workflows.build.plan import BundlePlan
+from crossdeploy.workflows.build.planner import Contents, Planner
+from crossdeploy.workflows.build.publish import release_files
+from crossdeploy.workflows.device.verify import verify_bundle, verify_steps
 
 _PARTS = {"models": "models", "lib": "libraries", "bin": "programs", "libexec": "programs"}
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import onnx
 
 from crossdeploy.core import terminal
-from crossdeploy.model.graph.reading import read_model
-from crossdeploy.model.graph.signature import yaml_key
+from crossdeploy.model.onnx.reading import read_model
+from crossdeploy.model.onnx.signature import yaml_key
 
 _PHOTO = "# image: {fit: crop, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}"
 

@@ -16,7 +16,7 @@ from crossdeploy.backends.npu.sdk import Sdk
 from crossdeploy.backends.npu.work import Work, working
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import write_json, write_text
-from crossdeploy.model.arrays import load_arrays, save_arrays
+from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
 
 _ALARMS = r"\| *(ERROR|CRITICAL) *\||^Traceback \(most recent"
 _COMPILED = "out/compiled.axmodel"

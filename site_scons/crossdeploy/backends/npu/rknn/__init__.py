@@ -12,7 +12,7 @@ from crossdeploy.backends.npu.backend import NpuBackend
 from crossdeploy.backends.npu.engine import Engine
 from crossdeploy.backends.npu.sdk import Sdk, settings_of
 from crossdeploy.config.board import Board, version_tuple
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.config.source import Source
 from crossdeploy.core import process
 from crossdeploy.model.job import Job
@@ -79,7 +79,7 @@ class RknnBackend(NpuBackend):
         }
 
 
-def _check_runtime(settings: Node, toolkit: str) -> None:
+def _check_runtime(settings: YamlNode, toolkit: str) -> None:
     """A runtime refuses the models of a newer toolkit."""
     versions = {"runtime_version": settings.get("runtime_version", "")}
     if "library" in settings:

@@ -12,7 +12,7 @@ from crossdeploy.backends.npu.backend import NpuBackend
 from crossdeploy.backends.npu.engine import Engine
 from crossdeploy.backends.npu.sdk import Sdk, same_line, settings_of
 from crossdeploy.config.board import Board
-from crossdeploy.config.nodes import Node
+from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core import process
 from crossdeploy.core.digests import data_digest, file_digest
 from crossdeploy.core.errors import Unavailable, UserError
@@ -84,9 +84,11 @@ class TidlBackend(NpuBackend):
         return same_line(found, stated)
 
 
-def _tools_folder(settings: Node) -> Path:
+def _tools_folder(settings: YamlNode) -> Path:
     given = (
-        settings["sdk"] if "sdk" in settings else Node("${TIDL_TOOLS_PATH}", settings.place, settings.folder)
+        settings["sdk"]
+        if "sdk" in settings
+        else YamlNode("${TIDL_TOOLS_PATH}", settings.place, settings.folder)
     )
     try:
         tools = given.path()
@@ -100,7 +102,7 @@ def _tools_folder(settings: Node) -> Path:
     return tools
 
 
-def _version_of(tools: Path, settings: Node) -> str:
+def _version_of(tools: Path, settings: YamlNode) -> str:
     """The tools carry no version file, but the script that downloaded them names the release."""
     for root in tools.parents[:3]:
         for script in filter(Path.is_file, (root / "setup.sh", root / "scripts/setup/setup.sh")):
@@ -112,7 +114,7 @@ def _version_of(tools: Path, settings: Node) -> str:
     )
 
 
-def _python(settings: Node) -> str:
+def _python(settings: YamlNode) -> str:
     name = str(settings["python"].path()) if "python" in settings else "python3"
     if not (found := shutil.which(name)):
         raise UserError(f"there is no program {name}", _SETUP, settings.place)

@@ -1,1 +1,1 @@
-"""Kernel generators. They write vector loops directly, so that TVM has nothing left to schedule."""
+"""KernelSpec generators. They write vector loops directly, so that TVM has nothing left to schedule."""

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from crossdeploy.compiler.codegen.kernel import Work
+from crossdeploy.compiler.codegen.kernel import KernelWork
 from crossdeploy.compiler.cpu.kernels.code import TirWriter
 from crossdeploy.compiler.cpu.machine import Machine
 from crossdeploy.compiler.ir.formula import Formula
 
 
-class CpuWork(Work, ABC):
+class CpuWork(KernelWork, ABC):
     @abstractmethod
     def tilings(self, machine: Machine) -> Iterator[Any]:
         """Tilings worth trying, the one expected to be fastest first."""

@@ -18,7 +18,7 @@ from crossdeploy.compiler.frontend.converters.operands import (
     is_float,
     number,
 )
-from crossdeploy.model.graph.values import Unsupported
+from crossdeploy.model.onnx.values import Unsupported
 
 
 def _each(builder: relax.BlockBuilder, name: str, formula: Callable[[Any], Any], x: Any) -> Any:

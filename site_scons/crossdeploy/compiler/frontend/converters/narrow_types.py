@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from tvm import relax, te, tirx
 
-from crossdeploy.model.graph.values import Unsupported
+from crossdeploy.model.onnx.values import Unsupported
 
 
 def carrier(dtype: np.dtype) -> np.dtype:

@@ -9,7 +9,7 @@ import numpy as np
 import tvm
 from tvm import relax, tirx
 
-from crossdeploy.model.graph.values import Unsupported
+from crossdeploy.model.onnx.values import Unsupported
 
 Attributes = Mapping[str, Any]
 # Returns one result or several. Ours may return NotImplemented, to leave the node to TVM's converter.

@@ -39,12 +39,12 @@ def _dtype(value: Any) -> str:
 
 
 def emit(code: SourceWriter, function: tirx.PrimFunc) -> None:
-    _Writer(code, function).statement(function.body)
+    _LoopSpeller(code, function).statement(function.body)
     if code.shared_bytes > code.gpu.local_memory or np.prod(code.threads) > code.gpu.work_group_size:
         raise Untranslatable("it needs more local_memory or work_group_size than the board file promises")
 
 
-class _Writer:
+class _LoopSpeller:
     def __init__(self, code: SourceWriter, function: tirx.PrimFunc) -> None:
         self.code = code
         self.values: dict[tirx.Var, str] = {}

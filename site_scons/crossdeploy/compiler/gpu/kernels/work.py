@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
-from crossdeploy.compiler.codegen.kernel import Work
+from crossdeploy.compiler.codegen.kernel import KernelWork
 from crossdeploy.compiler.gpu.kernels.code import SourceWriter
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.compiler.ir.formula import Formula
 
 
-class GpuWork(Work, ABC):
+class GpuWork(KernelWork, ABC):
     @abstractmethod
     def tilings(self, gpu: Gpu) -> Iterator[Any]:
         """Tilings worth trying, the one expected to be fastest first."""

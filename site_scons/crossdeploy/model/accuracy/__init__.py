@@ -1,0 +1,1 @@
+"""The reference, the metrics, and the preprocessing that samples go through."""

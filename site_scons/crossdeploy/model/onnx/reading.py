@@ -1,0 +1,125 @@
+"""Reads an ONNX file and its side files, and says what a file is when it is no model."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from crossdeploy.core.errors import UserError, raise_all
+from crossdeploy.core.locations import shown
+from crossdeploy.model.onnx.file_kinds import refuse_wrong_kind
+from crossdeploy.model.onnx.ordering import sort_nodes
+
+MAX_BYTES = 2**31 - 1  # what one protobuf message can hold
+
+
+def read_model(file: Path, side_files: Mapping[str, Path]) -> tuple[onnx.ModelProto, list[Path]]:
+    """Return the model with all of its weights inside, and the side files that were found beside it."""
+    refuse_wrong_kind(file, "an ONNX model")
+    _check_size(file.stat().st_size, file)
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(file.read_bytes())
+    except DecodeError:
+        model.Clear()
+    if not model.graph.output or not _is_sound(model):
+        cause = "this is not an ONNX model, or it is cut short or damaged"
+        raise UserError(cause, "export or download it again", shown(file))
+    for body in (model.graph, *model.functions):
+        sort_nodes(body)
+    return model, _load_side_files(model, file, side_files)
+
+
+def all_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from all_nodes(attribute.g)
+
+
+def _is_sound(model: onnx.ModelProto) -> bool:
+    """Protobuf lets through names that are not text, and types that do not exist."""
+    graph = model.graph
+    described = (*graph.input, *graph.output, *graph.value_info)
+    names = [item.name for item in (*described, *graph.initializer)] + [
+        item.domain for item in model.opset_import
+    ]
+    names += [dim.dim_param for item in described for dim in item.type.tensor_type.shape.dim]
+    for node in all_nodes(graph):
+        names += [
+            node.name,
+            node.op_type,
+            node.domain,
+            *node.input,
+            *node.output,
+            *(a.name for a in node.attribute),
+        ]
+    types = {item.type.tensor_type.elem_type for item in described}
+    return all(isinstance(name, str) for name in names) and types <= set(onnx.TensorProto.DataType.values())
+
+
+def _check_size(size: int, file: Path) -> None:
+    if size > MAX_BYTES:
+        raise UserError("the model is larger than 2 GB", "split it, or export it at fp16", shown(file))
+
+
+def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    yield from model.graph.initializer
+    for body in (model.graph, *model.functions):
+        for node in all_nodes(body):
+            for attribute in node.attribute:
+                yield attribute.t
+                yield from attribute.g.initializer
+
+
+def _load_side_files(model: onnx.ModelProto, file: Path, given: Mapping[str, Path]) -> list[Path]:
+    by_location: dict[str, list[tuple[onnx.TensorProto, dict[str, str]]]] = {}
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            by_location.setdefault(entries.get("location", ""), []).append((tensor, entries))
+    paths = {location: given.get(location) or _beside(file, location) for location in by_location}
+    fix = "copy it beside the model, or name it under 'source.side_files'"
+    missing = [path for path in paths.values() if not path.is_file()]
+    raise_all(
+        [UserError(f"the weights file {shown(path)} is missing", fix, shown(file)) for path in missing[:10]]
+    )
+    _check_size(sum(path.stat().st_size for path in paths.values()), file)
+    for location, tensors in by_location.items():
+        _fill(tensors, paths[location])
+    return [path for location, path in paths.items() if location not in given]
+
+
+def _beside(file: Path, location: str) -> Path:
+    if not location or os.path.isabs(location) or ".." in Path(location).parts:
+        cause = f"the model wants weights from '{location}', which is outside its folder"
+        raise UserError(cause, "if you trust it, name that file under 'source.side_files'", shown(file))
+    return file.parent / location
+
+
+def _fill(tensors: list[tuple[onnx.TensorProto, dict[str, str]]], path: Path) -> None:
+    fix = "copy or download it again, from the same export as the model"
+    size = path.stat().st_size
+    with path.open("rb") as side:
+        checksums = {entries["checksum"] for _, entries in tensors if "checksum" in entries}
+        if checksums and checksums != {hashlib.file_digest(side, "sha1").hexdigest()}:
+            raise UserError("these weights do not have the checksum that the model states", fix, shown(path))
+        for tensor, entries in tensors:
+            if not all(entries.get(key, "0").isdecimal() for key in ("offset", "length")):
+                raise UserError(f"the model gives no valid position for '{tensor.name}'", fix, shown(path))
+            offset = int(entries.get("offset", 0))
+            length = int(entries.get("length", 0)) or max(size - offset, 1)
+            if offset + length > size:
+                refuse_wrong_kind(path, "a weights file")
+                cause = f"the file is cut short: it has {size:,} bytes, and needs {offset + length:,}"
+                raise UserError(cause, fix, shown(path))
+            side.seek(offset)
+            tensor.raw_data = side.read(length)
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")

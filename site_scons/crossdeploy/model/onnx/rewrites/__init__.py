@@ -1,0 +1,32 @@
+"""Operators that back ends lack or get wrong, written in terms of those that they have."""
+
+from crossdeploy.model.onnx.rewrites import (
+    arithmetic,
+    control,
+    functions,
+    indexing,
+    quantized,
+    recurrent,
+    resize,
+    sequences,
+    signal,
+    structure,
+    transformers,
+    windows,
+)
+
+_MODULES = (
+    arithmetic,
+    control,
+    functions,
+    indexing,
+    quantized,
+    recurrent,
+    resize,
+    sequences,
+    signal,
+    structure,
+    transformers,
+    windows,
+)
+REWRITES = {name: rewrite for module in _MODULES for name, rewrite in module.REWRITES.items()}

@@ -1,0 +1,1 @@
+"""What is done with a bundle on a device."""

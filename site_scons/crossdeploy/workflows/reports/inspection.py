@@ -1,0 +1,58 @@
+"""What `scons inspect` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from crossdeploy.config.board import Board
+from crossdeploy.core import terminal
+from crossdeploy.core.errors import UserError
+from crossdeploy.core.files import read_json
+from crossdeploy.model.operators import read_verdicts, refuse_unsupported
+from crossdeploy.workflows.model.plan import ModelPlan
+
+
+def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
+    """Return the report, and whether the back end takes the whole model."""
+    model, facts, verdicts = plan.model, read_json(plan.facts.path), read_verdicts(plan.verdicts.path)
+    lines = [f"{model.name} on {board.name}, with the {plan.backend.name} back end"]
+    lines += [f"  note: {model.notice}"] if model.notice else []
+    for title, tensors in (("Inputs", read_json(plan.job.inputs.path)), ("Outputs", facts["outputs"])):
+        lines += [f"{title}:", terminal.table([_tensor_row(item) for item in tensors])]
+    lines += [f"Parameters: {facts['parameters']:,}", f"Multiply-adds: {facts['multiply_adds']:,}"]
+    kept = {verdict.operator for verdict in verdicts}
+    refused = [verdict.operator for verdict in verdicts if verdict.problem]
+    rows: list[tuple[str, ...]] = []
+    for operator, count in sorted(facts["operators"].items(), key=lambda item: (-item[1], item[0])):
+        if operator in refused:
+            fate = "NOT SUPPORTED" + (
+                f" ({refused.count(operator)} of them)" if refused.count(operator) < count else ""
+            )
+        elif operator in kept:
+            fate = plan.backend.fate() + " (your converter)" * (operator in model.converters)
+        else:
+            fate = "supported: folded, or rewritten as other operators"
+        rows.append((operator, str(count), fate))
+    lines += ["Operators:", terminal.table(rows)]
+    if slow := {verdict.layer: (verdict.operator, verdict.slow) for verdict in verdicts if verdict.slow}:
+        lines += [
+            "Layers that run as generic code:",
+            terminal.table([(name, *why) for name, why in slow.items()]),
+        ]
+    try:
+        refuse_unsupported(verdicts, f"the {plan.backend.name} back end", f"model {model.name}")
+    except UserError as error:
+        lines.append(str(error))
+    return "\n".join(lines), not refused
+
+
+def _tensor_row(item: Mapping[str, Any]) -> tuple[str, ...]:
+    shape = ", ".join("?" if size < 0 else str(size) for size in item["shape"])
+    image = item.get("image")
+    return (
+        item["name"],
+        item["dtype"],
+        f"[{shape}]",
+        f"a photo: {image['fit']}, {image['color']}" if image else "",
+    )

@@ -1,0 +1,83 @@
+"""The time that each layer takes on a device, as a table and as a trace for Perfetto."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+from crossdeploy.core import terminal
+from crossdeploy.core.files import write_json
+from crossdeploy.workflows.speed.timing import Timer
+
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class TimedCall:
+    layers: list[str]  # the ONNX nodes that one kernel computes together
+    kernel: str
+    multiply_adds: int
+    microseconds: float
+    weights: list[str]
+    reason: str  # why the kernel is generic code, if it is
+
+
+def profile(timer: Timer, runs: int) -> list[TimedCall]:
+    """The median time of each call, in the order that they are made, with the tilings that the bundle has."""
+    variant = timer.build("profile", timer.recorded())
+    with terminal.Progress(f"profile {timer.model.model.name}"):
+        timer.measure([variant], runs)
+    return [
+        TimedCall(
+            call["layers"],
+            call["kernel"],
+            call["multiply_adds"],
+            statistics.median(times),
+            call["weights"],
+            call["reason"],
+        )
+        for call, times in zip(variant.calls, zip(*variant.samples, strict=True), strict=True)
+    ]
+
+
+def profile_table(calls: list[TimedCall]) -> str:
+    total = sum(call.microseconds for call in calls) or 1
+    rows: list[tuple[str, ...]] = [("      ms", "share", "GMAC/s", "kernel", "layers")]
+    for call in sorted(calls, key=lambda call: -call.microseconds):
+        rate = (
+            f"{call.multiply_adds / call.microseconds / 1e3:6.1f}"
+            if call.multiply_adds * call.microseconds
+            else ""
+        )
+        more = len(call.layers) - _NAMES_SHOWN
+        names = ", ".join(call.layers[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+        shown = "".join(letter if letter.isprintable() else "?" for letter in names)
+        shown += f" ({call.reason})" if call.reason else ""
+        rows.append(
+            (f"{call.microseconds / 1e3:8.3f}", f"{call.microseconds / total:5.0%}", rate, call.kernel, shown)
+        )
+    return terminal.table([*rows, (f"{total / 1e3:8.3f}", "", "", "in all", "")])
+
+
+def write_trace(file: Path, calls: list[TimedCall]) -> None:
+    starts = itertools.accumulate((call.microseconds for call in calls), initial=0.0)
+    events = [
+        {
+            "name": ", ".join(call.layers) or call.kernel,
+            "ph": "X",
+            "pid": 1,
+            "tid": 1,
+            "ts": start,
+            "dur": call.microseconds,
+            "args": {
+                "kernel": call.kernel,
+                "layers": call.layers,
+                "weights": call.weights,
+                "multiply_adds": call.multiply_adds,
+            },
+        }
+        for call, start in zip(calls, starts, strict=False)
+    ]
+    write_json(file, {"format": 1, "displayTimeUnit": "ms", "traceEvents": events})

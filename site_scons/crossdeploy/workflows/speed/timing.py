@@ -1,0 +1,131 @@
+"""Builds variants of a model that time their own kernels, and runs them on a device."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from crossdeploy.backends.registry import find_backend
+from crossdeploy.compiler.gpu.limits import Gpu
+from crossdeploy.compiler.tuning.records import Scope, read_entries, records_file
+from crossdeploy.config.request import BACKENDS
+from crossdeploy.core.errors import UserError
+from crossdeploy.core.execution import execute
+from crossdeploy.core.files import read_json
+from crossdeploy.core.steps import Step
+from crossdeploy.device.rpc import RunningServer
+from crossdeploy.device.runner import Run, run_in_turn, sample_inputs
+from crossdeploy.device.transport import Transport
+from crossdeploy.model.accuracy.criteria import Agreement
+from crossdeploy.native.runtime import plan_model_library
+from crossdeploy.workflows.build.plan import BundlePlan
+from crossdeploy.workflows.device.deploy import trial_copy
+from crossdeploy.workflows.model.accuracy import compare_outputs
+from crossdeploy.workflows.model.plan import ModelPlan
+
+_WARMUP = 2
+_SHARED_ARGUMENTS = ("model", "cpu", "gpu", "tools", "converters", "passes")
+
+
+@dataclass
+class Variant:
+    name: str
+    library: Path
+    calls: list[dict[str, Any]]  # kernel, layers, key and multiply_adds
+    tilings: dict[str, list[str]]  # those that each key could have, the default first
+    samples: list[list[float]] = field(default_factory=list)  # for each run, each call's microseconds
+    agreement: Agreement | None = None
+
+
+def refuse_other_backends(bundle: BundlePlan, command: str) -> None:
+    for model in bundle.models:
+        if not model.backend.timed_step:
+            fix = f"use one of: {', '.join(name for name in BACKENDS if find_backend(name).timed_step)}"
+            raise UserError(f"scons {command} does not work with backend={model.backend.name}", fix)
+
+
+class Timer:
+    """Times one of a built bundle's models."""
+
+    def __init__(
+        self, bundle: BundlePlan, model: ModelPlan, device: Transport | RunningServer, threads: int
+    ) -> None:
+        if device.emulated:
+            raise UserError(
+                f"{device.name} is an emulator, whose times say nothing about the board's",
+                "name the board with device=ssh://HOST, device=adb or device=rpc://HOST:PORT",
+            )
+        self.bundle, self.model, self.device, self.threads = bundle, model, device, threads
+        self.description = read_json(model.objects.path / "description.json")
+        gpu = model.objects.step.arguments.get("gpu")
+        self.scope = Scope(
+            gpu.scope if isinstance(gpu, Gpu) else self.description["cpu"]["name"], model.precision
+        )
+
+    def recorded(self) -> dict[str, str]:
+        """The tilings that the bundle was built with, beyond the defaults."""
+        file = records_file(self.model.model.file)
+        entries = filter(self.scope.covers, read_entries(file) if file.exists() else [])
+        return next((entry["tilings"] for entry in entries), {})
+
+    def build(self, name: str, tilings: Mapping[str, str]) -> Variant:
+        ordinary = self.model.objects.step
+        step = Step(
+            verb="compile",
+            subject=f"{self.model.model.name} with timers ({name})",
+            folder=ordinary.folder.with_name(f"{ordinary.folder.name}-timed-{name}"),
+            function=self.model.backend.timed_step,
+            arguments={
+                **{key: value for key, value in ordinary.arguments.items() if key in _SHARED_ARGUMENTS},
+                "description": self.model.objects / "description.json",
+                "tilings": tilings,
+            },
+            in_child=True,
+        )
+        library = plan_model_library(
+            self.bundle.runtime, f"timed-{name}", step / "objects", self.bundle.board
+        )
+        execute(step)
+        execute(library.step)
+        return Variant(f"timed-{name}", library.path, **read_json(step.folder / "calls.json"))
+
+    def measure(self, variants: list[Variant], runs: int) -> None:
+        """Give each variant fresh samples. They take turns, so that heat and other work affect all alike."""
+        inputs = sample_inputs(self.bundle.folder, self.model.model.name)
+        for variant in variants:
+            variant.samples = []
+        with self._on_device(variants) as (bundle, scratch):
+            turns = [(variant, Path(tempfile.mkdtemp(dir=scratch))) for variant in variants * runs]
+            settings: dict[str, Any] = {"inputs": inputs, "warmup": _WARMUP, "threads": self.threads}
+            run_in_turn(self.device, bundle, [Run(model=v.name, outputs=out, **settings) for v, out in turns])
+            for variant, outputs in turns:
+                clock = outputs / f"{len(self.description['outputs'])}.npy"
+                variant.samples.append(self._durations(clock))
+                clock.unlink()  # it is not one of the model's own outputs
+                if len(variant.samples) == 1:
+                    variant.agreement = compare_outputs(self.model, outputs)
+
+    @contextlib.contextmanager
+    def _on_device(self, variants: list[Variant]) -> Iterator[tuple[str, Path]]:
+        with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+            folder, outputs = Path(scratch, self.bundle.name), Path(scratch, "outputs")
+            shutil.copytree(self.bundle.folder, folder, symlinks=True)
+            outputs.mkdir()
+            for variant in variants:
+                shutil.copy(variant.library, folder / "models" / f"{variant.name}.so")
+            yield trial_copy(self.bundle, self.device, folder), outputs
+
+    def _durations(self, file: Path) -> list[float]:
+        import numpy as np
+
+        if self.model.backend.name != "cpu":
+            return list(map(float, np.load(file)))
+        readings = np.load(file)[1:].astype("int64")
+        # A timespec is two longs, which take a word each on a 32-bit board and two on the others.
+        nanoseconds = readings[:, 1 if self.bundle.board.arch.name == "armv7" else 2]
+        return list(map(float, np.diff(readings[:, 0] * 10**9 + nanoseconds) / 1e3))

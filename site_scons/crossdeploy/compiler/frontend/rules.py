@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from crossdeploy.compiler.ir.builder import NodeBuilder
+from crossdeploy.compiler.ir.functions import FUNCTIONS
 from crossdeploy.compiler.ir.nodes import Node, NoKernel, Normalisation, Softmax, Weight
 from crossdeploy.compiler.ir.sliding import Sliding
 from crossdeploy.compiler.ir.views import Shape
@@ -72,20 +73,7 @@ def _on_axis(b: NodeBuilder, values: Node, x: Node, axis: int) -> Node:
     return b.reshape(values, [values.size if other == axis % rank else 1 for other in range(rank)])
 
 
-@_rule(
-    "add",
-    "subtract",
-    "multiply",
-    "divide",
-    "maximum",
-    "minimum",
-    "sqrt",
-    "abs",
-    "exp",
-    "erf",
-    "tanh",
-    "where",
-)
+@_rule(*FUNCTIONS)  # a later rule for the same name wins
 def _elementwise(b: NodeBuilder, call: OperatorCall) -> Node:
     return b.apply(call.name, *call.args)
 

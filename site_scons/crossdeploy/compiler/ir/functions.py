@@ -1,6 +1,6 @@
 """The elementwise functions that formulas are made of. All take and give float32; a truth value is 0 or 1.
 
-An operator that can be said in terms of these needs only a rule in frontend/rules.py.
+A Relax operator with the name of one of these is computed by it.
 """
 
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ FUNCTIONS = {
     "maximum": ScalarFunction("f_maximum({}, {})"),
     "minimum": ScalarFunction("f_minimum({}, {})"),
     "leaky": ScalarFunction("f_leaky({}, {})"),
-    "round": ScalarFunction("rint({})"),
+    "round_small": ScalarFunction("rint({})"),
     "to_half": ScalarFunction("TO_HALF({})"),
     "abs": ScalarFunction("fabs({})"),
     "sqrt": ScalarFunction("sqrt({})", 8),

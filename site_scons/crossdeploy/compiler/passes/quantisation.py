@@ -77,11 +77,11 @@ def quantize(b: NodeBuilder, x: Node, scale: Node, zero: Node, declared: str) ->
     ):
         codes = source.codes
     else:
-        # Clipping comes first because `round` is only good for small numbers.
+        # Clipping comes first because the rounding is only good for small numbers.
         steps = b.wide.apply("divide", x, scale)
         steps = b.wide.apply("maximum", steps, b.apply("subtract", limits.min, zero))
         steps = b.wide.apply("minimum", steps, b.apply("subtract", limits.max, zero))
-        codes = b.apply("add", b.wide.apply("round", steps), b.apply("add", zero, shift), dtype=stored)
+        codes = b.apply("add", b.wide.apply("round_small", steps), b.apply("add", zero, shift), dtype=stored)
     # This is computed only if something other than `dequantize` reads it.
     operands = [codes, b.reshape(b.number(shift), (1,) * len(codes.shape))]
     return b.add(DeclaredCodes, operands, codes.shape, codes.lane, declared, function="subtract", shift=shift)

@@ -107,7 +107,7 @@ VECTOR_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "maximum": _keeping_nan(larger),
     "minimum": _keeping_nan(smaller),
     "leaky": lambda code, x, slope: tirx.Select(tirx.LT(x, _like(x, 0)), tirx.Mul(x, slope), x),
-    "round": lambda code, x: tirx.Sub(tirx.Add(x, _like(x, _ROUNDER)), _like(x, _ROUNDER)),
+    "round_small": lambda code, x: tirx.Sub(tirx.Add(x, _like(x, _ROUNDER)), _like(x, _ROUNDER)),
     "to_half": lambda code, x: convert(convert(x, "float16"), "float32"),
     "abs": lambda code, x: intrinsic("llvm.fabs", x),
     "sqrt": lambda code, x: intrinsic("llvm.sqrt", x),

@@ -28,6 +28,8 @@ FUNCTIONS = {
     "round_small": ScalarFunction("rint({})"),
     "to_half": ScalarFunction("TO_HALF({})"),
     "abs": ScalarFunction("fabs({})"),
+    "floor": ScalarFunction("floor({})"),
+    "ceil": ScalarFunction("ceil({})"),
     "sqrt": ScalarFunction("sqrt({})", 8),
     "exp": ScalarFunction("exp({})", 13),
     "erf": ScalarFunction("f_erf({})", 20),

@@ -110,6 +110,8 @@ VECTOR_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "round_small": lambda code, x: tirx.Sub(tirx.Add(x, _like(x, _ROUNDER)), _like(x, _ROUNDER)),
     "to_half": lambda code, x: convert(convert(x, "float16"), "float32"),
     "abs": lambda code, x: intrinsic("llvm.fabs", x),
+    "floor": lambda code, x: intrinsic("llvm.floor", x),
+    "ceil": lambda code, x: intrinsic("llvm.ceil", x),
     "sqrt": lambda code, x: intrinsic("llvm.sqrt", x),
     "exp": _exp,
     "erf": lambda code, x: _odd_ratio(code, x, *_ERF),

@@ -5,7 +5,9 @@ import sys
 import crossdeploy
 
 variables = Variables()
-variables.Add(EnumVariable("suite", "The tests that 'scons test' runs", "core", ("core", "ci", "full")))
+variables.Add(
+    EnumVariable("suite", "The tests that 'scons test' runs", "core", ("quick", "core", "ci", "full"))
+)
 
 env = crossdeploy.environment(variables)
 env.Default(env.Bundle())

@@ -6,16 +6,36 @@ import pytest
 
 from support.project import Project, SharedProject
 
-SUITES = {"core": set(), "ci": {"ci"}, "full": {"ci", "full"}}
+SUITES = {"quick": set(), "core": set(), "ci": {"ci"}, "full": {"ci", "full"}}
+# The quick suite is the core tests in these files that build no bundle.
+QUICK = (
+    "tests/config/*",
+    "tests/compiler/test_kernels.py",
+    "tests/compiler/test_size_algebra.py",
+    "tests/device/test_parsing.py",
+    "tests/manual/*",
+    "tests/model/test_preprocess.py",
+    "tests/model/test_rewrites.py",
+    "tests/model/test_scores.py",
+    "tests/test_layout.py",
+)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--suite", choices=list(SUITES), default="core", help="core, ci or full")
+    parser.addoption("--suite", choices=list(SUITES), default="core", help="quick, core, ci or full")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("suite") == "quick" and collection_path.name.startswith("test_"):
+        return not any(map(collection_path.match, QUICK)) or None
+    return None
 
 
 def pytest_collection_modifyitems(config, items):
     left_out = SUITES["full"] - SUITES[config.getoption("suite")]
     dropped = [item for item in items if any(map(item.get_closest_marker, left_out))]
+    if config.getoption("suite") == "quick":
+        dropped += [item for item in items if "shared" in item.fixturenames and item not in dropped]
     config.hook.pytest_deselected(items=dropped)
     items[:] = [item for item in items if item not in dropped]
 
@@ -23,7 +43,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    may_skip = item.config.getoption("suite") == "core" or item.get_closest_marker("hardware")
+    may_skip = item.config.getoption("suite") in ("quick", "core") or item.get_closest_marker("hardware")
     if report.skipped and not may_skip and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
         report.longrepr = f"a test may not be skipped in this suite: {report.longrepr[-1]}"

@@ -8,7 +8,7 @@ import pytest
 from support.models import tiny_classifier
 from support.project import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/README.md")]
+PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/README.md")]
 
 
 def commands(page):

@@ -92,17 +92,17 @@ inline void AddProducts(Ints (&sums)[4], Bytes a, Bytes b, const int16_t* weight
 
 inline Bytes ZipLow(Bytes a, Bytes b) {
   Bytes result{};
-  for (int i = 0; i < 16; ++i) result[i] = (i % 2 == 0 ? a : b)[i / 2];
+  for (int i = 0; i < 16; ++i) result[i] = i % 2 == 0 ? a[i / 2] : b[i / 2];
   return result;
 }
 inline Bytes ZipHigh(Bytes a, Bytes b) {
   Bytes result{};
-  for (int i = 0; i < 16; ++i) result[i] = (i % 2 == 0 ? a : b)[8 + i / 2];
+  for (int i = 0; i < 16; ++i) result[i] = i % 2 == 0 ? a[8 + i / 2] : b[8 + i / 2];
   return result;
 }
 inline Bytes Evens(Bytes a, Bytes b) {
   Bytes result{};
-  for (int i = 0; i < 16; ++i) result[i] = (i < 8 ? a : b)[2 * i % 16];
+  for (int i = 0; i < 16; ++i) result[i] = i < 8 ? a[2 * i] : b[2 * i - 16];
   return result;
 }
 inline Shorts MultiplyHigh(Shorts a, int16_t b) {
@@ -111,12 +111,12 @@ inline Shorts MultiplyHigh(Shorts a, int16_t b) {
 }
 inline Bytes Narrow(Shorts a, Shorts b) {
   Bytes result{};
-  for (int i = 0; i < 16; ++i) result[i] = std::clamp(int{(i < 8 ? a : b)[i % 8]}, 0, 255);
+  for (int i = 0; i < 16; ++i) result[i] = std::clamp<int>(i < 8 ? a[i] : b[i - 8], 0, 255);
   return result;
 }
 inline Shorts Narrow(Ints a, Ints b) {
   Shorts result{};
-  for (int i = 0; i < 8; ++i) result[i] = std::clamp(int{(i < 4 ? a : b)[i % 4]}, -32768, 32767);
+  for (int i = 0; i < 8; ++i) result[i] = std::clamp<int>(i < 4 ? a[i] : b[i - 4], -32768, 32767);
   return result;
 }
 inline void AddProducts(Ints (&sums)[4], Bytes a, Bytes b, const int16_t* weights) {

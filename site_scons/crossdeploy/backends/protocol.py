@@ -79,6 +79,7 @@ class Backend(ABC):
     # What it takes.
     precisions: tuple[str, ...]  # the first is the default
     left_whole: frozenset[str] = frozenset()  # ONNX operators that must reach it with no rewrite
+    takes_open_dimensions = False  # sizes that the caller chooses when the model runs
 
     # How its code can be run.
     emulable = True  # under QEMU

@@ -27,8 +27,9 @@ class Input:
 
     shape: tuple[int | str, ...] | None = None
     image: Mapping[str, Any] | None = None
-    range: tuple[float, float] | None = None
+    range: tuple[float | str, float | str] | None = None  # a name stands for that dimension's size
     sample: Path | None = None
+    sample_values: tuple[float, ...] = ()
     value: Any = None
     place: object = field(default=None, compare=False)
 
@@ -42,6 +43,9 @@ class Signature:
     outputs: tuple[str, ...] = ()
     places: Mapping[str, object] = field(default_factory=dict, compare=False)  # of "dims" and "outputs"
     file: Path = field(compare=False)  # the YAML file, or the model itself where there is none
+
+    def open_names(self) -> list[str]:
+        return [name for name, size in self.dims.items() if isinstance(size, OpenDimension)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,14 +182,15 @@ def _file(node: YamlNode) -> Source:
 
 
 def _input(node: YamlNode) -> Input:
-    image = node.get("image")
+    image, sample = node.get("image"), node.get("sample")
     if image and isinstance(image.get("scale"), str):
         image["scale"] = 1 / float(image["scale"].partition("/")[2])
     return Input(
         shape=tuple(node.get("shape")) if "shape" in node else None,
         image=image,
         range=tuple(node.get("range")) if "range" in node else None,
-        sample=node["sample"].path() if "sample" in node else None,
+        sample=node["sample"].path() if isinstance(sample, str) else None,
+        sample_values=tuple(sample) if isinstance(sample, list) else (),
         value=node.get("value"),
         place=node.key_place,
     )
@@ -212,8 +217,8 @@ def _mistakes(node: YamlNode) -> Iterator[UserError]:
     for name, item in _entries(node, "dims"):
         yield from dimension_mistakes(name, item)
     for _, item in _entries(node, "inputs"):
-        yield from _input_mistakes(item)
-        if "sample" in item:
+        yield from _input_mistakes(item, node.get("dims", {}))
+        if isinstance(item.get("sample"), str):
             files.append(item["sample"])
     converters = [item for _, item in _entries(node, "converters")]
     for item in (*converters, *node.each("passes")):
@@ -238,11 +243,14 @@ def _place_mistakes(node: YamlNode, optional: bool = False) -> Iterator[UserErro
             yield node.error(cause, f"give one of: {', '.join(_PLACES)}")
 
 
-def _input_mistakes(node: YamlNode) -> Iterator[UserError]:
+def _input_mistakes(node: YamlNode, dims: Mapping[str, Any]) -> Iterator[UserError]:
     for first, second in (("value", "image"), ("value", "range"), ("value", "sample"), ("image", "range")):
         if first in node and second in node:
             yield node[second].error(f"'{first}' and '{second}' exclude each other", "remove one")
-    if "range" in node and node.get("range") != sorted(node.get("range")):
+    names = [end for end in node.get("range", ()) if isinstance(end, str)]
+    for name in dict.fromkeys(name for name in names if name not in dims):
+        yield node["range"].error(f"'{name}' is neither a number nor a name in 'dims'", "write one of those")
+    if "range" in node and not names and node.get("range") != sorted(node.get("range")):
         yield node["range"].error("the range runs backwards", "write [LOWEST, HIGHEST]")
     if "image" in node:
         image = node["image"]

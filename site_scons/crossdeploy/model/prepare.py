@@ -9,14 +9,14 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
 from crossdeploy.config.model import Input, Signature
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import write_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.accuracy.preprocess import from_photo, load_input, resolve_image
+from crossdeploy.model.accuracy.arrays import save_arrays
+from crossdeploy.model.accuracy.preprocess import resolve_image
 from crossdeploy.model.onnx.census import census_of_original, census_of_prepared, typical_shapes
 from crossdeploy.model.onnx.identity import set_identity
 from crossdeploy.model.onnx.open_sizes import OpenSizes
@@ -24,6 +24,8 @@ from crossdeploy.model.onnx.reading import read_model
 from crossdeploy.model.onnx.signature import apply_signature
 from crossdeploy.model.onnx.simplify import simplify
 from crossdeploy.model.onnx.writing import write_model
+from crossdeploy.model.sample_inputs import SampleInputs
+from crossdeploy.model.trial_sizes import choose_trials
 
 
 def prepare(
@@ -37,15 +39,15 @@ def prepare(
     labels: Path | None,
 ) -> list[Path]:
     model, also_read = read_model(original, side_files)
+    own_inputs = {item.name for item in model.graph.input}
     open_axes, shapes = apply_signature(model, signature), typical_shapes(model)
-    sample = out / "extras" / f"{name}.sample"
-    sample.mkdir(parents=True)
     inputs = []
     for position, item in enumerate(model.graph.input):
         given = signature.inputs.get(item.name, Input())
-        inputs.append(_describe(item, shapes[item.name], position, given))
-        inputs[-1] |= {"dims": open_axes[item.name]} if item.name in open_axes else {}
-        np.save(sample / f"{position}.npy", _sample(inputs[-1], given))
+        inputs.append(_describe(item, shapes[item.name], open_axes.get(item.name), position, given))
+        inputs[-1] |= {} if item.name in own_inputs else {"inner": True}
+    samples = SampleInputs(inputs, signature)
+    save_arrays(out / "extras" / f"{name}.sample", samples.at(samples.sizes))
     write_json(out / "inputs.json", inputs)
     if labels:
         (out / "extras" / f"{name}.labels.txt").write_text(
@@ -56,6 +58,12 @@ def prepare(
     if OpenSizes.of(model).symbols and not open_axes:
         set_identity(model, _digest_without_symbols(original, side_files, signature, custom))
     write_json(out / "facts.json", facts | census_of_prepared(model) | {"elements": _elements(model)})
+    if signature.open_names():
+        trials = choose_trials(model, inputs, samples.sizes)
+        (out / "sizes").mkdir()
+        write_json(out / "sizes" / "trials.json", {"sample": samples.sizes, "trials": trials})
+        for number, trial in enumerate(trials):
+            save_arrays(out / "sizes" / str(number), samples.at(trial["sizes"]))
     write_model(model, out / "model.onnx")
     return also_read
 
@@ -76,7 +84,9 @@ def _elements(model: onnx.ModelProto) -> int:
     return sum(math.prod(shapes[item.name]) for item in (*model.graph.value_info, *model.graph.output))
 
 
-def _describe(item: onnx.ValueInfoProto, shape: list[int], position: int, given: Input) -> dict[str, Any]:
+def _describe(
+    item: onnx.ValueInfoProto, shape: list[int], dims: list[Any] | None, position: int, given: Input
+) -> dict[str, Any]:
     tensor = item.type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     if dtype.kind not in "fiub" or dtype.isbuiltin != 1:
@@ -85,30 +95,10 @@ def _describe(item: onnx.ValueInfoProto, shape: list[int], position: int, given:
     description = {"name": item.name, "position": position, "shape": shape, "dtype": dtype.name}
     if given.image is not None:
         description["image"] = resolve_image(given.image, item.name, shape, dtype.name, given.place)
-    return description
-
-
-def _sample(description: Mapping[str, Any], given: Input) -> np.ndarray:
-    if given.sample:
-        return load_input(given.sample, description)
-    random = np.random.default_rng(description["position"])
-    if "image" in description:
-        from PIL import Image
-
-        # Smooth patches of colour are nearer to a photo than noise is.
-        patches = Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8))
-        return from_photo(patches.resize((384, 384), Image.Resampling.BICUBIC), description)
-    shape, dtype = description["shape"], np.dtype(description["dtype"])
-    # Eight bits hold pixels or quantised values. Wider integers may be indices, which 0 and 1 suit.
-    whole_type = dtype.kind in "iu" and dtype.itemsize == 1
-    low, high = given.range or ((np.iinfo(dtype).min, np.iinfo(dtype).max) if whole_type else (0, 1))
-    if dtype.kind == "f":
-        return np.asarray(random.random(shape) * (high - low) + low, dtype)
-    try:
-        return np.asarray(random.integers(math.ceil(low), math.floor(high), shape, dtype, endpoint=True))
-    except ValueError:
-        cause = f"input '{description['name']}' is {dtype}, which the range [{low}, {high}] does not fit"
-        raise UserError(cause, "correct the range", given.place) from None
+        if dims and dims[description["image"]["layout"].index("c")]:
+            cause = f"input '{item.name}' takes photos, so its number of channels cannot be open"
+            raise UserError(cause, "write 1 or 3 for that axis in its 'shape'", given.place)
+    return description | ({"dims": dims} if dims else {})
 
 
 def _labels(file: Path) -> list[str]:

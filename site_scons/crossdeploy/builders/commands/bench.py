@@ -12,6 +12,7 @@ VARIABLES = (
     Variable("repeat", "Timed runs", "50"),
     Variable("warmup", "Untimed runs before those", "5"),
     Variable("threads", "0 takes the board file's count, or one for each big core", "0"),
+    Variable("input", "As for run: the inputs to time it on. Default: the bundle's sample"),
 )
 
 
@@ -24,7 +25,9 @@ def plan(session: Session) -> CommandJob:
 
     def run() -> None:
         device = open_device(session.request.device, bundle.board, session.store)
-        figures = bench_bundle(bundle, device, repeat=repeat, warmup=warmup, threads=threads)
+        figures = bench_bundle(
+            bundle, device, repeat=repeat, warmup=warmup, threads=threads, inputs=values["input"]
+        )
         for name in figures:
             terminal.say(f"{name} on {device.name}:\n{terminal.table(figure_rows(figures[name]))}")
         terminal.say(f"saved: {shown(bench_file(bundle))}")

@@ -9,7 +9,11 @@ from crossdeploy.workflows.speed.profile import profile, profile_table, write_tr
 from crossdeploy.workflows.speed.timing import Timer
 
 SUMMARY = "Time each layer on the device, and write a trace for Perfetto"
-VARIABLES = (Variable("repeat", "Timed runs", "10"), THREADS)
+VARIABLES = (
+    Variable("repeat", "Timed runs", "10"),
+    THREADS,
+    Variable("input", "As for run: the inputs to time it on. Default: the bundle's sample"),
+)
 
 
 def plan(session: Session) -> CommandJob:
@@ -17,7 +21,7 @@ def plan(session: Session) -> CommandJob:
 
     def work(timer: Timer) -> None:
         bundle, name = timer.bundle, timer.model.model.name
-        calls = profile(timer, repeat)
+        calls = profile(timer, repeat, session.values["input"])
         trace = bundle.archive.with_name(f"{bundle.name}.{name}.trace.json")
         write_trace(trace, calls)
         terminal.say(f"{name} on {timer.device.name}:\n{profile_table(calls)}")

@@ -18,6 +18,7 @@ from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import write_json
 from crossdeploy.model.onnx.builder import operator_name
+from crossdeploy.model.onnx.census import data_axes
 from crossdeploy.model.operators import Verdict, refuse_unsupported
 from crossdeploy.model.user_code import blamed_on, load_function, local_imports
 
@@ -63,7 +64,7 @@ def to_relax(
     module = _run_passes(module, passes, on_stage)
     pairs = zip(model.graph.output, output_types(module["main"].ret_ty), strict=True)
     return module, [
-        {"name": item.name, "position": position, "shape": shape, "dtype": dtype}
+        {"name": item.name, "position": position, "shape": shape, "dtype": dtype} | data_axes(model, item)
         for position, (item, (dtype, shape)) in enumerate(pairs)
     ]
 

@@ -21,9 +21,15 @@ _NEAR = 0.05
 _MAX_ROWS = 2000
 
 
+def _data_axes(output: Output) -> list[int]:
+    """Return the axes whose length the data decides."""
+    open_axes = [axis for axis, size in enumerate(output["shape"]) if size < 0]
+    return [axis for axis in open_axes if axis in output.get("data_axes", open_axes)]
+
+
 def measure_name(output: Output) -> str:
     """A cosine says nothing about indices, or about lists whose length depends on the data."""
-    return "cosine" if "float" in output["dtype"] and -1 not in output["shape"] else "match"
+    return "cosine" if "float" in output["dtype"] and not _data_axes(output) else "match"
 
 
 def stated_limit(limits: Limits, output: Output) -> float | None:
@@ -67,7 +73,12 @@ class Tally:
             return
         a, b = (parts.finite(np.atleast_1d(array)) for array in (expected, found))
         self._values += a.size
-        for axis in [axis for axis, length in enumerate(a.shape) if length > 1] or [0]:
+        # Positions along an open axis do not correspond from one sample to the next.
+        declared = self.output["shape"]
+        axes = [n for n, length in enumerate(a.shape) if length > 1 and -1 not in declared[n : n + 1]]
+        if not axes:
+            a, b = a.reshape(1, -1), b.reshape(1, -1)
+        for axis in axes or [0]:
             sums = np.stack([parts.products_along(axis, *pair) for pair in ((a, a), (b, b), (a, b))])
             peaks = np.maximum(parts.peaks_along(axis, a), parts.peaks_along(axis, b))
             self._sums[axis] = self._sums.get(axis, 0) + sums
@@ -110,8 +121,8 @@ def _size(name: str, expected: float, found: float) -> Iterator[Measure]:
 def similarity(output: Output, expected: np.ndarray, found: np.ndarray) -> float:
     if measure_name(output) == "cosine":
         return cosine(expected, found)
-    if -1 in output["shape"] and expected.ndim == found.ndim > 0:
-        return _rows_matched(expected, found, output["shape"].index(-1))
+    if _data_axes(output) and expected.ndim == found.ndim > 0:
+        return _rows_matched(expected, found, _data_axes(output)[0])
     return float((expected == found).mean()) if expected.shape == found.shape else 0.0
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
+from crossdeploy.model.accuracy.input_shapes import Description, range_text, shape_text, takes
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,8 +27,6 @@ _FILTERS = {
     "area": "BOX",
 }
 _MAX_FRAME_SIDE = 32768  # CD_MAX_IMAGE_SIDE
-
-Description = Mapping[str, Any]  # one of the "inputs" in a model's description
 
 
 def load_input(file: Path, description: Description) -> np.ndarray:
@@ -56,17 +55,25 @@ def read_arrays(file: Path) -> Any:
         raise UserError(cause, "save it again with numpy.save or numpy.savez", shown(file)) from None
 
 
+def fitted_shape(shape: tuple[int, ...], description: Description) -> tuple[int, ...] | None:
+    """Return the shape, with a batch axis if it lacks one, or None if the input does not take it."""
+    return next((each for each in (shape, (1, *shape)) if takes(description, each)), None)
+
+
 def fit_array(array: np.ndarray, description: Description, place: object) -> np.ndarray:
     """Return the array with the input's type and shape, if nothing but a batch axis or a width differs."""
     import numpy as np
 
-    name, shape, dtype = description["name"], tuple(description["shape"]), np.dtype(description["dtype"])
-    if array.shape == shape or (1, *array.shape) == shape:
+    name, dtype = description["name"], np.dtype(description["dtype"])
+    if (shape := fitted_shape(array.shape, description)) is not None:
         if array.dtype.kind == "f" and dtype.kind == "f":
             return np.array(array, dtype, order="C").reshape(shape)
         if array.dtype.kind in "iub" and dtype.kind in "iub" and (array.astype(dtype) == array).all():
             return np.array(array, dtype, order="C").reshape(shape)
-    cause = f"this is {array.dtype} of {list(array.shape)}, but input '{name}' takes {dtype} of {list(shape)}"
+    wanted = shape_text(description)
+    if ranges := [f"{dim['name']} is {range_text(dim)}" for dim in description.get("dims", ()) if dim]:
+        wanted += f", where {' and '.join(dict.fromkeys(ranges))}"
+    cause = f"this is {array.dtype} of {list(array.shape)}, but input '{name}' takes {dtype} of {wanted}"
     raise UserError(cause, "save the array as the model takes it, already preprocessed", place)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import tempfile
 from collections.abc import Mapping
@@ -110,4 +111,15 @@ def run_reference(
 ) -> list[Path]:
     model = Original(original, side_files, signature)
     save_arrays(out, model.run(load_arrays(sample)))
+    return model.also_read
+
+
+def run_at_sizes(
+    out: Path, *, original: Path, side_files: Mapping[str, Path], signature: Signature, trials: Path
+) -> list[Path]:
+    """A trial whose inputs the model rejects gets no folder."""
+    model = Original(original, side_files, signature)
+    for folder in filter(Path.is_dir, sorted(trials.iterdir())):
+        with contextlib.suppress(UserError):
+            save_arrays(out / folder.name, model.run(load_arrays(folder)))
     return model.also_read

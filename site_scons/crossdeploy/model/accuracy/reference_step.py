@@ -10,7 +10,7 @@ from typing import Any
 from crossdeploy.core import process
 from crossdeploy.core.child import call_in_child
 from crossdeploy.core.errors import UserError
-from crossdeploy.core.files import write_json
+from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.interrupts import interrupted
 from crossdeploy.model.accuracy.criteria import NO_REFERENCE
 from crossdeploy.model.sources import frameworks
@@ -25,7 +25,18 @@ def ask_onnx_runtime(out: Path, *, versions: list[str], **arguments: Any) -> lis
     )
 
 
+def ask_at_sizes(out: Path, *, versions: list[str], **arguments: Any) -> list[Path]:
+    return _ask(
+        out, lambda: call_in_child("crossdeploy.model.accuracy.reference:run_at_sizes", out, **arguments)
+    )
+
+
 def ask_framework(out: Path, **arguments: Any) -> list[Path]:
+    if inner := [item["name"] for item in read_json(arguments["inputs"]) if item.get("inner")]:
+        cause = f"the model's framework cannot start at '{inner[0]}'"
+        fix = "list the model's 'outputs' too, which makes ONNX Runtime the reference"
+        write_json(out / NO_REFERENCE, {"cause": cause, "fix": fix})
+        return []
     return _ask(out, lambda: frameworks.call(out, **arguments), _SAMPLE_FIX)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from crossdeploy.core.sizes import symbols_of
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.reading import all_nodes
@@ -24,16 +25,16 @@ def census_of_original(model: onnx.ModelProto) -> dict[str, Any]:
     return {"parameters": sum(math.prod(tensor.dims) for tensor in weights), "operators": operators}
 
 
-def typical_shapes(model: onnx.ModelProto) -> dict[str, list[int]]:
-    graph, table = model.graph, OpenSizes.of(model)
+def typical_shapes(model: onnx.ModelProto, table: OpenSizes | None = None) -> dict[str, list[int]]:
+    graph, table = model.graph, table or OpenSizes.of(model)
     return {
         item.name: table.typical_shape(item.type) for item in (*graph.input, *graph.value_info, *graph.output)
     }
 
 
-def census_of_prepared(model: onnx.ModelProto) -> dict[str, Any]:
+def census_of_prepared(model: onnx.ModelProto, table: OpenSizes | None = None) -> dict[str, Any]:
     graph = model.graph
-    shapes = typical_shapes(model)
+    shapes = typical_shapes(model, table)
     shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     total = 0
     for node in graph.node:
@@ -58,5 +59,15 @@ def graph_outputs(model: onnx.ModelProto) -> list[dict[str, Any]]:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.FLOAT)
         outputs.append(
             {"name": item.name, "shape": shape if tensor.HasField("shape") else [-1], "dtype": dtype.name}
+            | data_axes(model, item)
         )
     return outputs
+
+
+def data_axes(model: onnx.ModelProto, output: onnx.ValueInfoProto) -> dict[str, list[int]]:
+    """Where inputs are open, say which of an output's axes do not simply follow from their sizes."""
+    table = OpenSizes.of(model)
+    if not table.given or (dims := table.dims(output.type)) is None:
+        return {}
+    follows = [size is not None and table.given >= {s.name for s in symbols_of(size)} for size in dims]
+    return {"data_axes": [axis for axis, known in enumerate(follows) if not known]}

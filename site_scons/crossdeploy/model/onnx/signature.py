@@ -17,6 +17,7 @@ from crossdeploy.core.errors import UserError, raise_all, suggest
 from crossdeploy.core.locations import shown
 from crossdeploy.core.sizes import Expression, Size, greatest
 from crossdeploy.model.onnx.axes import NamedAxes, terms_of
+from crossdeploy.model.onnx.inner_inputs import start_at
 from crossdeploy.model.onnx.reading import all_nodes
 
 MAX_INPUT_ELEMENTS = 1 << 28
@@ -29,14 +30,23 @@ def apply_signature(model: onnx.ModelProto, signature: Signature) -> dict[str, l
     Return, for each input that has open axes, the description of each axis.
     """
     graph, axes, described = model.graph, NamedAxes(signature.dims), {}
+    computed = {name for node in graph.node for name in node.output}
+    if inner := [name for name in signature.inputs if name in computed]:
+        if both := [name for name in signature.outputs or (o.name for o in graph.output) if name in inner]:
+            cause = f"'{both[0]}' is an output, so it cannot be an input too"
+            raise UserError(cause, "name a tensor that comes before it", signature.inputs[both[0]].place)
+        start_at(model, inner)
     weights = {tensor.name for tensor in graph.initializer}
     weights |= {tensor.values.name for tensor in graph.sparse_initializer}
     # Old files list their weights among the inputs.
     inputs = [item for item in graph.input if item.name not in weights]
     errors = list(_unknown_names(graph, inputs, signature))
-    if signature.outputs and not errors:
+    if (signature.outputs or inner) and not errors:
         needed = _cut(graph, signature.outputs)
         inputs = [item for item in inputs if item.name in needed]
+        for name in (name for name in inner if name not in needed):
+            cause = f"no output depends on '{name}', once the graph is cut"
+            errors.append(UserError(cause, "remove it from 'inputs'", signature.inputs[name].place))
     open_shapes: dict[str, list[Dimension] | None] = {}
     for item in inputs:
         try:
@@ -60,6 +70,10 @@ def apply_signature(model: onnx.ModelProto, signature: Signature) -> dict[str, l
         if missing := [part for part in each.get("sum_of", ()) if part not in alone]:
             cause = f"'{missing[0]}' is only ever part of a sum, so its own size could not be told"
             raise UserError(cause, f"give '{each['name']}' a range of its own", signature.places.get("dims"))
+    for name, given in signature.inputs.items():
+        for end in (end for end in given.range or () if end in signature.open_names() and end not in alone):
+            cause = f"the range of '{name}' names '{end}', which none of the remaining inputs has"
+            raise UserError(cause, "write a number", given.place)
     axes.table.write_to(model)
     kept = [item for item in inputs if signature.inputs.get(item.name, Input()).value is None]
     del graph.input[:]
@@ -77,7 +91,9 @@ def _unknown_names(
     names = [item.name for item in inputs]
     for name, given in signature.inputs.items():
         if name not in names:
-            yield UserError(f"the model has no input '{name}'", suggest(name, names), given.place)
+            node = next((node for node in graph.node if node.name == name and node.output), None)
+            fix = f"that is a node; its output is '{node.output[0]}'" if node else suggest(name, names)
+            yield UserError(f"the model has no input '{name}'", fix, given.place)
     dims = {dim.dim_param for item in inputs for dim in item.type.tensor_type.shape.dim} - {""}
     for given in signature.inputs.values():
         for name in (size.strip() for size in given.shape or () if isinstance(size, str)):
@@ -108,7 +124,8 @@ def _unknown_names(
 
 
 def _cut(graph: onnx.GraphProto, outputs: tuple[str, ...]) -> set[str]:
-    needed = set(outputs)
+    """With no `outputs`, the graph keeps its own."""
+    needed = set(outputs or (item.name for item in graph.output))
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]
         if needed.isdisjoint(node.output):
@@ -116,8 +133,9 @@ def _cut(graph: onnx.GraphProto, outputs: tuple[str, ...]) -> set[str]:
         else:
             inner = [other for attribute in node.attribute for other in all_nodes(attribute.g)]
             needed.update(name for reader in (node, *inner) for name in reader.input if name)
-    del graph.output[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    if outputs:
+        del graph.output[:]
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     return needed
 
 

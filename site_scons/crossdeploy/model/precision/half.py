@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.precision.layers import layer_name, pinned_layers, rebuilt, weighted_layers
 
@@ -69,7 +70,13 @@ def to_half(model: onnx.ModelProto, float_layers: Collection[str]) -> onnx.Model
         nodes.append(node)
     for output in model.graph.output:
         widen(output.name)
-    return rebuilt(model, nodes, (*model.graph.initializer, *weights.values()))
+    result = rebuilt(model, nodes, (*model.graph.initializer, *weights.values()))
+    # Symbolic sizes are known only from what the file declares.
+    for item in (*model.graph.value_info, *model.graph.output) if OpenSizes.of(model).symbols else ():
+        if item.name in made_half:
+            declared = result.graph.value_info.add(name=_half(item.name), type=item.type)
+            declared.type.tensor_type.elem_type = TensorProto.FLOAT16
+    return result
 
 
 def _half(name: str) -> str:

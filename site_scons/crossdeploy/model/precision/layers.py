@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper
 
 from crossdeploy.core.errors import UserError, suggest
+from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
 from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.runtime import open_session, reason
 
@@ -71,7 +73,9 @@ def rebuilt(
     result.graph.input.extend(model.graph.input)
     result.graph.output.extend(model.graph.output)
     result.graph.initializer.extend(tensor for tensor in weights if tensor.name in read)
-    result.graph.value_info.extend(item for item in model.graph.value_info if item.name in read)
+    # A result that nothing reads may still be where a symbolic size is defined.
+    kept = read | {name for node in nodes for name in node.output}
+    result.graph.value_info.extend(item for item in model.graph.value_info if item.name in kept)
     return result
 
 
@@ -100,3 +104,7 @@ class Probe:
             raise UserError(
                 f"the model cannot run on a sample: {reason(error)}", "check the samples' values"
             ) from None
+
+
+def write_answers(out: Path, graph: Path, sample: Path) -> None:
+    save_arrays(out, Probe(onnx.load(graph))(load_arrays(sample)))

@@ -15,7 +15,8 @@ import numpy as np
 
 from crossdeploy.core.errors import UserError, raise_all
 from crossdeploy.core.locations import shown
-from crossdeploy.model.accuracy.preprocess import Description, fit_array, load_input
+from crossdeploy.model.accuracy.input_shapes import Description, sizes_in
+from crossdeploy.model.accuracy.preprocess import fit_array, fitted_shape, load_input
 from crossdeploy.model.precision.plan import HOLD_OUT_EVERY, SampleSet, spread
 
 _MAX_ERRORS = 10
@@ -34,10 +35,10 @@ class _Stack:
         old = np.lib.format.read_magic(stream) == (1, 0)
         header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
         shape, self.fortran, self.dtype = header(stream)
-        self.start, wanted = stream.tell(), tuple(description["shape"])
-        stacked = wanted not in (shape, (1, *shape)) and bool(shape)
+        self.start = stream.tell()
+        stacked = fitted_shape(shape, description) is None and bool(shape)
         self.count, self.shape = (shape[0], shape[1:]) if stacked else (1, shape)
-        if self.dtype.kind not in "fiub" or wanted not in (self.shape, (1, *self.shape)) or not self.count:
+        if self.dtype.kind not in "fiub" or fitted_shape(self.shape, description) is None or not self.count:
             fit_array(np.broadcast_to(np.zeros((), self.dtype), shape), description, place)
         if self.fortran and self.count > 1:
             raise UserError("this stack is in Fortran order", "save numpy.ascontiguousarray of it", place)
@@ -109,6 +110,7 @@ class Samples:
             counts = {stack.count for stack in stacks}
         if len(counts) != 1:
             raise UserError("its arrays hold different numbers of samples", "make them equal", shown(file))
+        sizes_in(self.inputs, [fitted_shape(s.shape, s.description) or () for s in stacks], shown(file))
         return counts.pop()
 
     @contextlib.contextmanager

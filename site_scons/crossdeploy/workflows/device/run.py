@@ -15,6 +15,8 @@ from crossdeploy.core.locations import shown
 from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_model
 from crossdeploy.device.transport import Transport
+from crossdeploy.model.accuracy.arrays import save_arrays
+from crossdeploy.model.accuracy.input_shapes import sizes_in
 from crossdeploy.model.accuracy.preprocess import load_input
 from crossdeploy.workflows.build.plan import BundlePlan
 from crossdeploy.workflows.device.deploy import trial_copy
@@ -30,7 +32,7 @@ def run_bundle(plan: BundlePlan, device: Transport | RunningServer, inputs: str,
     """Run each model, and save its outputs as <outputs>/<model>/0.npy, ... No input means the sample."""
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
         # Every mistake in the inputs comes before the wait for the device.
-        runs = [_prepared(plan, model, inputs, Path(scratch, model.model.name)) for model in plan.models]
+        runs = [_prepared(model, inputs, Path(scratch, model.model.name)) for model in plan.models]
         bundle = trial_copy(plan, device)
         for model, run in zip(plan.models, runs, strict=True):
             assert run.outputs
@@ -47,16 +49,18 @@ def _description(model: ModelPlan) -> Any:
     return read_json(model.objects.path / "description.json")
 
 
-def _prepared(plan: BundlePlan, model: ModelPlan, inputs: str, folder: Path) -> Run:
-    import numpy as np
-
-    name, described = model.model.name, _description(model)["inputs"]
+def _prepared(model: ModelPlan, inputs: str, folder: Path) -> Run:
     (folder / "outputs").mkdir(parents=True)
-    files = []
-    for position, file in enumerate(assign_inputs(inputs, [item["name"] for item in described], name)):
-        files.append(folder / f"{position}.npy")
-        np.save(files[-1], load_input(file, described[position]))
-    return Run(model=name, inputs=files, outputs=folder / "outputs")
+    return Run(model=model.model.name, inputs=input_files(model, inputs, folder), outputs=folder / "outputs")
+
+
+def input_files(model: ModelPlan, inputs: str, folder: Path) -> list[Path]:
+    """Write what `input=` names into the folder, as the model takes it. No files stand for the sample."""
+    described = _description(model)["inputs"]
+    files = assign_inputs(inputs, [item["name"] for item in described], model.model.name)
+    arrays = [load_input(file, item) for file, item in zip(files, described, strict=False)]
+    sizes_in(described[: len(arrays)], [array.shape for array in arrays], None)
+    return save_arrays(folder, arrays)
 
 
 def assign_inputs(text: str, names: Sequence[str], model: str) -> list[Path]:

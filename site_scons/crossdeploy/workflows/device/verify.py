@@ -6,7 +6,7 @@ import dataclasses
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -32,7 +32,13 @@ from crossdeploy.workflows.build.plan import BundlePlan
 from crossdeploy.workflows.build.publish import release_files
 from crossdeploy.workflows.device.deploy import trial_copy
 from crossdeploy.workflows.device.programs import run_tests
-from crossdeploy.workflows.model.accuracy import compare_outputs, criteria_of, plan_measurement
+from crossdeploy.workflows.model.accuracy import (
+    compare_at_sizes,
+    compare_outputs,
+    criteria_of,
+    plan_measurement,
+)
+from crossdeploy.workflows.model.plan import ModelPlan
 from crossdeploy.workflows.model.verdict import advice
 
 FORMAT = 1
@@ -54,7 +60,8 @@ class Verification:
 
 def verify_steps(plan: BundlePlan) -> list[Step]:
     """Return what must be built, besides the bundle, before it can be verified."""
-    return [model.reference.step for model in plan.models]
+    at_sizes = [model.size_trials["expected"].step for model in plan.models if model.size_trials]
+    return [*(model.reference.step for model in plan.models), *at_sizes]
 
 
 def verify_bundle(plan: BundlePlan, request: Request, store: Store) -> Verification:
@@ -111,8 +118,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verification:
             with terminal.Progress(f"verify {plan.name}"):
                 for model in plan.models:
                     outputs = Path(tempfile.mkdtemp(dir=scratch))
-                    run_model(device, bundle, Run(model=model.model.name, outputs=outputs))
-                    agreements[model.model.name] = compare_outputs(model, outputs)
+                    agreements[model.model.name] = _try_model(model, device, bundle, outputs)
                 if apart:
                     bundle = trial_copy(plan, device, folder)
                 if not plan.models:
@@ -138,6 +144,14 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verification:
         model = next(model for model in plan.models if not agreements[model.model.name].passed)
         return verdict("failed", "; ".join(wrong), advice(model.backend.name, model.precision))
     return verdict("passed")
+
+
+def _try_model(model: ModelPlan, device: Transport | RunningServer, bundle: str, scratch: Path) -> Agreement:
+    def run(inputs: Sequence[Path], outputs: Path) -> None:
+        run_model(device, bundle, Run(model=model.model.name, inputs=inputs, outputs=outputs))
+
+    run((), scratch)
+    return compare_at_sizes(model, run, compare_outputs(model, scratch))
 
 
 def _unpacked(plan: BundlePlan, scratch: Path) -> Path:

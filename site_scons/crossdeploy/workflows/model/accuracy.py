@@ -15,6 +15,7 @@ from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Step, variant_name
 from crossdeploy.model.accuracy.criteria import Agreement, Criteria
+from crossdeploy.model.accuracy.size_trials import Runner, SizeTrials
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.model.plan import ModelPlan
 
@@ -29,6 +30,8 @@ def plan_check(
     measured = [plan_measurement(plan, board, staged_bundle, store)]
     if plan.precision == "fp32" and reduced.held_out:
         measured.insert(0, _plan_on_sample(plan, board, staged_bundle, store))
+    elif plan.size_trials and reduced.held_out:
+        measured.append(_plan_on_sample(plan, board, staged_bundle, store, sizes_only=True))
     ranking = {
         "prepared": plan.prepared,
         "graph": reduced.graph,
@@ -75,6 +78,14 @@ def compare_outputs(plan: ModelPlan, actual: Path) -> Agreement:
     return judge_outputs(criteria, actual)
 
 
+def compare_at_sizes(plan: ModelPlan, run: Runner, on_sample: Agreement) -> Agreement:
+    """Add to the verdict on the sample one on the other sizes, if the model has any."""
+    if not plan.size_trials:
+        return on_sample
+    fields: Any = with_paths(plan.size_trials)
+    return SizeTrials(**fields).judge(criteria_of(plan), run, on_sample)
+
+
 def plan_measurement(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -> Built:
     """Plan measured.json, on held-out data if there is any. No limit makes these steps fail."""
     if plan.simulation:
@@ -84,7 +95,9 @@ def plan_measurement(plan: ModelPlan, board: Board, staged_bundle: Built, store:
     return _plan_on_sample(plan, board, staged_bundle, store)
 
 
-def _plan_on_sample(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -> Built:
+def _plan_on_sample(
+    plan: ModelPlan, board: Board, staged_bundle: Built, store: Store, sizes_only: bool = False
+) -> Built:
     return _measure(
         plan,
         f"built for {board.name}",
@@ -94,6 +107,8 @@ def _plan_on_sample(plan: ModelPlan, board: Board, staged_bundle: Built, store: 
         staged=_staged(plan, board, staged_bundle, store),
         stand_in=_stand_in(plan) if plan.backend.stand_in else None,
         kernels=plan.backend.stand_in,
+        size_trials=plan.size_trials,
+        sizes_only=sizes_only,
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from crossdeploy.config.architectures import native_flags, this_machine
 from crossdeploy.config.board import Board
@@ -63,6 +63,10 @@ class BoardCode:
         self._device = Local(staged.store) if _runs_natively(staged.board) else _emulator(staged)
         self.where = self._device.name
 
+    def affords(self, work: Mapping[str, Any]) -> bool:
+        """Say whether a run of so many `multiply_adds` and `elements` is quick enough for a check."""
+        return not self._device.emulated or _is_quick_to_emulate(work)
+
     def write_outputs(self, inputs: Sequence[Path], outputs: Path) -> None:
         try:
             run = Run(model=self._staged.name, inputs=inputs, outputs=outputs)
@@ -93,13 +97,17 @@ def _runs_natively(board: Board) -> bool:
     return needed_features(board.cpu) <= reported_features(board.arch.name, native_flags())
 
 
+def _is_quick_to_emulate(work: Mapping[str, Any]) -> bool:
+    return bool(work["multiply_adds"] + _COST_OF_AN_ELEMENT * work["elements"] <= _MOST_EMULATED)
+
+
 def _emulator(staged: Staged) -> Qemu:
     facts = read_json(staged.facts)
     if not staged.emulable:
         raise NotOnAnyMachine("an emulator cannot run this back end's code", _FIX)
     if staged.board.libc.kind == "bionic":
         raise NotOnAnyMachine("it needs Android's own libraries", _FIX)
-    if facts["multiply_adds"] + _COST_OF_AN_ELEMENT * facts["elements"] > _MOST_EMULATED:
+    if not _is_quick_to_emulate(facts):
         raise NotOnAnyMachine("it would take too long to emulate", _FIX)
     try:
         return Qemu(staged.board, staged.store)

@@ -30,6 +30,7 @@ class ModelPlan:
     extras: Built  # a folder, whose content goes into the bundle's models/
     reference: Built  # a folder: the original model's outputs for the sample; never shipped
     reference_name: str
+    size_trials: dict[str, Any] | None  # the fields of `SizeTrials`, if it has open dimensions
     prepared: Built  # the float ONNX file that precisions and back ends start from
     checked: Step  # once it has run, the user's mistakes and unsupported operators are known
     origin: dict[str, Any]
@@ -67,6 +68,12 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
     if precision not in backend.precisions:
         raise UserError(
             f"the {name} back end has no {precision}", f"use one of: {', '.join(backend.precisions)}"
+        )
+    if (open_names := model.signature.open_names()) and not backend.takes_open_dimensions:
+        raise UserError(
+            f"the {name} back end takes only fixed sizes, and '{open_names[0]}' is open",
+            "give each dimension one size, in a model file for each size that you need; or use backend=cpu",
+            model.signature.places.get("dims"),
         )
     # Two files may have one name. Where they are decides no result, only where it is kept.
     variant = variant_name(str(model.file), *sorted(backend.left_whole))
@@ -107,14 +114,28 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
     )
     reduced = backend.reduce(job, checked)
     own_answer = original.export and plan_own_answer(model, original.export, sample, job.inputs, checked)
+    versions = list(map(installed_version, CHILD_WHEELS))
     reference = own_answer or Step(
         verb="reference",
         subject=model.name,
         folder=folder / "reference",
         function="crossdeploy.model.accuracy.reference_step:ask_onnx_runtime",
-        arguments={**reading, "sample": sample, "versions": list(map(installed_version, CHILD_WHEELS))},
+        arguments={**reading, "sample": sample, "versions": versions},
         after=(checked,),
     )
+    at_sizes = Step(
+        verb="reference",
+        subject=f"{model.name} at other sizes",
+        folder=folder / "reference-sizes",
+        function="crossdeploy.model.accuracy.reference_step:ask_at_sizes",
+        arguments={**reading, "trials": prepare / "sizes", "versions": versions},
+        after=(checked,),
+    )
+    size_trials = {
+        "inputs": prepare / "sizes",
+        "expected": at_sizes / "",
+        "reduced": None if reduced.graph is job.prepared else reduced.graph,
+    }
     return ModelPlan(
         model=model,
         backend=backend,
@@ -122,6 +143,7 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         extras=prepare / "extras",
         reference=reference / "",
         reference_name=original.origin["framework"] if own_answer else "ONNX Runtime",
+        size_trials=size_trials if open_names else None,
         prepared=job.prepared,
         checked=checked if reduced.graph is job.prepared else reduced.graph.step,
         origin=original.origin,

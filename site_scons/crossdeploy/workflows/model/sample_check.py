@@ -6,16 +6,19 @@ Each leaves measured.json: a `summary`, `how` it was measured and what was `miss
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from crossdeploy.config.model import Function
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import write_json
 from crossdeploy.model.accuracy.agreement import judge_outputs
-from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
-from crossdeploy.model.accuracy.criteria import Criteria
+from crossdeploy.model.accuracy.arrays import save_arrays
+from crossdeploy.model.accuracy.criteria import Agreement, Criteria
+from crossdeploy.model.accuracy.size_trials import Runner, SizeTrials, Trial
 from crossdeploy.workflows.model.board_code import BoardCode, Staged, reason, watched_after
 
 
@@ -26,26 +29,36 @@ def check_bundle(
     staged: Mapping[str, Any],
     stand_in: Mapping[str, Any] | None,
     kernels: str,
+    size_trials: Mapping[str, Any] | None = None,
+    sizes_only: bool = False,
 ) -> list[Path]:
-    """Run the board's own code if this machine can, and else `stand_in`: the graph, compiled for it."""
+    """Run the board's own code if this machine can, and else `stand_in`: the graph, compiled for it.
+
+    With `sizes_only`, the sample is left out, because held-out data is the better judge of a precision.
+    """
     rules, bundle = Criteria(**criteria), Staged(**staged)
     if problem := rules.no_reference():
         write_no_reference(out, problem)
         return []
-    inputs = sorted(rules.sample.glob("*.npy"), key=lambda file: int(file.stem))
-    with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
-        try:
-            code = BoardCode(bundle)
-            code.write_outputs(inputs, Path(scratch))
-        except Unavailable as error:
-            if stand_in:
-                _run_stand_in(Path(scratch), bundle.name, rules.sample, **stand_in)
-                _judge(out, rules, Path(scratch), f"{kernels} built for this machine ({reason(error)})")
-            else:
-                _unchecked(out, f"the board's code cannot run here ({reason(error)}); {error.fix}")
-            return watched_after(error, rules.signature.file)
-        _judge(out, rules, Path(scratch), f"the board's own code on {code.where}")
-        return []
+
+    def measure(run: Runner, code: str, affordable: Callable[[Trial], bool]) -> None:
+        agreement = None if sizes_only else _on_sample(rules, run)
+        if size_trials:
+            agreement = SizeTrials(**size_trials).judge(rules, run, agreement, affordable)
+        assert agreement
+        _write(out, rules, agreement, code, "made-up inputs" if sizes_only else "")
+
+    try:
+        code = BoardCode(bundle)
+        measure(code.write_outputs, f"the board's own code on {code.where}", code.affords)
+    except Unavailable as error:
+        if stand_in:
+            where = f"{kernels} built for this machine ({reason(error)})"
+            measure(_stand_in(bundle.name, **stand_in), where, lambda _: True)
+        else:
+            _unchecked(out, f"the board's code cannot run here ({reason(error)}); {error.fix}")
+        return watched_after(error, rules.signature.file)
+    return []
 
 
 def check_simulated(out: Path, *, criteria: Mapping[str, Any], answers: Path, simulator: str) -> None:
@@ -53,27 +66,26 @@ def check_simulated(out: Path, *, criteria: Mapping[str, Any], answers: Path, si
     if problem := rules.no_reference():
         write_no_reference(out, problem)
     else:
-        _judge(out, rules, answers, simulator)
+        _write(out, rules, judge_outputs(rules, answers), simulator)
 
 
-def _run_stand_in(
-    outputs: Path,
-    name: str,
-    sample: Path,
-    *,
-    graph: Path,
-    converters: Mapping[str, Function],
-    passes: Sequence[Function],
-) -> None:
+def _stand_in(
+    name: str, *, graph: Path, converters: Mapping[str, Function], passes: Sequence[Function]
+) -> Runner:
     from crossdeploy.backends.cpu.in_process import compile_here
 
     run, _ = compile_here(name, graph, converters, passes)
-    save_arrays(outputs, run(load_arrays(sample)))
+    return lambda inputs, outputs: save_arrays(outputs, run([np.load(file) for file in inputs]))
 
 
-def _judge(out: Path, criteria: Criteria, outputs: Path, code: str) -> None:
-    agreement = judge_outputs(criteria, outputs)
-    sample = "the sample" if criteria.precision == "fp32" else "the bundle's sample alone"
+def _on_sample(criteria: Criteria, run: Runner) -> Agreement:
+    with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+        run(sorted(criteria.sample.glob("*.npy"), key=lambda file: int(file.stem)), Path(scratch))
+        return judge_outputs(criteria, Path(scratch))
+
+
+def _write(out: Path, criteria: Criteria, agreement: Agreement, code: str, inputs: str = "") -> None:
+    sample = inputs or ("the sample" if criteria.precision == "fp32" else "the bundle's sample alone")
     measured = {
         "summary": agreement.summary,
         "how": f"against {criteria.reference} on {sample}, with {code}",

@@ -9,6 +9,7 @@ from crossdeploy.config.board import Board
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
+from crossdeploy.model.accuracy.input_shapes import open_dimensions, range_text, shape_text
 from crossdeploy.model.operators import read_verdicts, refuse_unsupported
 from crossdeploy.workflows.model.plan import ModelPlan
 
@@ -18,9 +19,14 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
     model, facts, verdicts = plan.model, read_json(plan.facts.path), read_verdicts(plan.verdicts.path)
     lines = [f"{model.name} on {board.name}, with the {plan.backend.name} back end"]
     lines += [f"  note: {model.notice}"] if model.notice else []
-    for title, tensors in (("Inputs", read_json(plan.job.inputs.path)), ("Outputs", facts["outputs"])):
+    inputs = read_json(plan.job.inputs.path)
+    for title, tensors in (("Inputs", inputs), ("Outputs", facts["outputs"])):
         lines += [f"{title}:", terminal.table([_tensor_row(item) for item in tensors])]
-    lines += [f"Parameters: {facts['parameters']:,}", f"Multiply-adds: {facts['multiply_adds']:,}"]
+    if dims := open_dimensions(inputs):
+        ranges = [(name, range_text(dim), f"typically {dim['typical']}") for name, dim in dims.items()]
+        lines += ["Sizes chosen at run time:", terminal.table(ranges)]
+    work = f"{facts['multiply_adds']:,}" + (" at the typical sizes" if dims else "")
+    lines += [f"Parameters: {facts['parameters']:,}", f"Multiply-adds: {work}"]
     kept = {verdict.operator for verdict in verdicts}
     refused = [verdict.operator for verdict in verdicts if verdict.problem]
     rows: list[tuple[str, ...]] = []
@@ -53,6 +59,6 @@ def _tensor_row(item: Mapping[str, Any]) -> tuple[str, ...]:
     return (
         item["name"],
         item["dtype"],
-        f"[{shape}]",
+        shape_text(item) if "dims" in item else f"[{shape}]",
         f"a photo: {image['fit']}, {image['color']}" if image else "",
     )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import tempfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from crossdeploy.device.transport import Transport
 from crossdeploy.workflows.build.plan import BundlePlan
 from crossdeploy.workflows.build.publish import release_files
 from crossdeploy.workflows.device.deploy import trial_copy
+from crossdeploy.workflows.device.run import input_files
 
 FORMAT = 1
 _FIGURES = ("median_ms", "p90_ms", "p99_ms", "min_ms", "peak_rss_bytes", "repeat", "warmup", "threads")
@@ -27,20 +30,28 @@ def bench_file(plan: BundlePlan) -> Path:
 
 
 def bench_bundle(
-    plan: BundlePlan, device: Transport | RunningServer, *, repeat: int, warmup: int, threads: int = 0
+    plan: BundlePlan,
+    device: Transport | RunningServer,
+    *,
+    repeat: int,
+    warmup: int,
+    threads: int = 0,
+    inputs: str = "",
 ) -> dict[str, dict[str, Any]]:
     """Return each model's figures, and note them beside the bundle. An emulator runs it, and gives none."""
-    bundle = trial_copy(plan, device)
     figures: dict[str, dict[str, Any]] = {}
-    for name in (model.model.name for model in plan.models):
-        terminal.announce("bench", f"{name} on {device.name}")
-        with terminal.Progress(f"bench {name}"):
-            if device.emulated:
-                run_model(device, bundle, Run(model=name, threads=threads))
-                figures[name] = {}
-            else:
-                run = Run(model=name, repeat=repeat, warmup=warmup, threads=threads)
-                figures[name] = _measure(device, bundle, run)
+    with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+        files = {m.model.name: input_files(m, inputs, Path(scratch, m.model.name)) for m in plan.models}
+        bundle = trial_copy(plan, device)
+        for name in files:
+            terminal.announce("bench", f"{name} on {device.name}")
+            run = Run(model=name, inputs=files[name], threads=threads)
+            with terminal.Progress(f"bench {name}"):
+                if device.emulated:
+                    run_model(device, bundle, run)
+                    figures[name] = {}
+                else:
+                    figures[name] = _measure(device, bundle, replace(run, repeat=repeat, warmup=warmup))
     where = {"where": device.name, "emulated": device.emulated}
     digest = file_digest(release_files(plan)[0])
     note = {"format": FORMAT, "archive_sha256": digest, **where, "models": figures}

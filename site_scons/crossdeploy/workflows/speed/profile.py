@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import itertools
 import statistics
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from crossdeploy.core import terminal
 from crossdeploy.core.files import write_json
+from crossdeploy.device.runner import sample_inputs
+from crossdeploy.model.accuracy.preprocess import read_arrays
+from crossdeploy.workflows.device.run import input_files
 from crossdeploy.workflows.speed.timing import Timer
 
 _NAMES_SHOWN = 3
@@ -24,16 +28,22 @@ class TimedCall:
     reason: str  # why the kernel is generic code, if it is
 
 
-def profile(timer: Timer, runs: int) -> list[TimedCall]:
+def profile(timer: Timer, runs: int, inputs: str = "") -> list[TimedCall]:
     """The median time of each call, in the order that they are made, with the tilings that the bundle has."""
-    variant = timer.build("profile", timer.recorded())
-    with terminal.Progress(f"profile {timer.model.model.name}"):
-        timer.measure([variant], runs)
+    with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+        files = input_files(timer.model, inputs, Path(scratch))
+        timed = files or sample_inputs(timer.bundle.folder, timer.model.model.name)
+        shapes = [list(read_arrays(file).shape) for file in timed]
+        variant = timer.build("profile", timer.recorded())
+        with terminal.Progress(f"profile {timer.model.model.name}"):
+            timer.measure([variant], runs, files)
+    # Work is counted at the typical sizes, so it gives no rate for others.
+    resized = shapes != [item["shape"] for item in timer.description["inputs"]]
     return [
         TimedCall(
             call["layers"],
             call["kernel"],
-            call["multiply_adds"],
+            0 if resized else call["multiply_adds"],
             statistics.median(times),
             call["weights"],
             call["reason"],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -94,9 +94,9 @@ class Timer:
         execute(library.step)
         return Variant(f"timed-{name}", library.path, **read_json(step.folder / "calls.json"))
 
-    def measure(self, variants: list[Variant], runs: int) -> None:
+    def measure(self, variants: list[Variant], runs: int, files: Sequence[Path] = ()) -> None:
         """Give each variant fresh samples. They take turns, so that heat and other work affect all alike."""
-        inputs = sample_inputs(self.bundle.folder, self.model.model.name)
+        inputs = files or sample_inputs(self.bundle.folder, self.model.model.name)
         for variant in variants:
             variant.samples = []
         with self._on_device(variants) as (bundle, scratch):
@@ -107,7 +107,7 @@ class Timer:
                 clock = outputs / f"{len(self.description['outputs'])}.npy"
                 variant.samples.append(self._durations(clock))
                 clock.unlink()  # it is not one of the model's own outputs
-                if len(variant.samples) == 1:
+                if len(variant.samples) == 1 and not files:  # only the sample has a reference
                     variant.agreement = compare_outputs(self.model, outputs)
 
     @contextlib.contextmanager

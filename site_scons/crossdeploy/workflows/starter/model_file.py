@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -24,8 +25,29 @@ def model_file(path: Path, folder: Path) -> str:
         if item.name not in weights:
             lines.append(f"  {yaml_key(item.name)}:")
             lines += (f"    {line}" for line in _input(item, path.name))
+    lines += _ranges([item for item in graph.input if item.name not in weights])
     lines.append(f"# outputs: [{', '.join(yaml_key(output.name) for output in graph.output)}]")
     return "\n".join(lines) + "\n"
+
+
+def _ranges(inputs: list[onnx.ValueInfoProto]) -> list[str]:
+    """Offer a range for each open dimension, but for a batch size that has been set to 1."""
+    names: dict[str, None] = {}
+    for dims in (item.type.tensor_type.shape.dim for item in inputs):
+        if not _only_batch_is_open(dims):
+            names |= {dim.dim_param or "N": None for dim in dims if dim.dim_value <= 0}
+    ranges = [
+        f"#   {yaml_key(name)}: {{max: {4 if 'batch' in name.lower() else 512}}}"
+        for name in names
+        if "+" not in name
+    ]
+    how = "# Or, to choose the sizes when the model runs, keep the names in each shape and give their ranges:"
+    return [how, "# dims:", *ranges] if ranges else []
+
+
+def _only_batch_is_open(dims: Sequence[onnx.TensorShapeProto.Dimension]) -> bool:
+    open_axes = [axis for axis, dim in enumerate(dims) if dim.dim_value <= 0]
+    return open_axes == [0] and (len(dims) > 2 or "batch" in dims[0].dim_param.lower())
 
 
 def _input(item: onnx.ValueInfoProto, file: str) -> list[str]:
@@ -37,11 +59,11 @@ def _input(item: onnx.ValueInfoProto, file: str) -> list[str]:
     open_axes = [axis for axis, size in enumerate(sizes) if isinstance(size, str)]
     if tensor.HasField("shape") and not open_axes:
         lines = [f"shape: {declared}"]
-    elif open_axes == [0] and (len(sizes) > 2 or "batch" in str(sizes[0]).lower()):
+    elif _only_batch_is_open(tensor.shape.dim):
         terminal.say(f"note: {file}: input '{item.name}' is {declared}; its batch size is set to 1")
         lines = [f"shape: {[1, *sizes[1:]]}  # the model leaves the batch size open"]
     else:
-        terminal.say(f"to do: {file}: input '{item.name}' is {declared}; write its sizes in the model's YAML")
+        terminal.say(f"to do: {file}: input '{item.name}' is {declared}; give sizes or ranges in its YAML")
         lines = [f"# shape: {declared}  # write your own sizes, and remove the first '#'"]
     if len(sizes) == 4 and {sizes[1], sizes[3]} & {1, 3}:
         return [*lines, "# If it takes photos, say how it was trained. For many ImageNet models:", _PHOTO]

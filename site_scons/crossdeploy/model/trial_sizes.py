@@ -1,0 +1,89 @@
+"""Chooses the sizes at which a model with open dimensions is checked, besides those of its sample."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import onnx
+
+from crossdeploy.core.sizes import Expression, linear
+from crossdeploy.model.accuracy.input_shapes import (
+    Description,
+    Dimension,
+    Sizes,
+    allowed_sizes,
+    open_dimensions,
+    shape_at,
+)
+from crossdeploy.model.onnx.census import census_of_prepared, typical_shapes
+from crossdeploy.model.onnx.open_sizes import OpenSizes
+
+# What the reference is asked at most. These are not times, so that every machine makes the same choice.
+_MOST_MULTIPLY_ADDS = 100e9
+_LARGEST_TENSOR = 2**27
+
+
+def choose_trials(
+    model: onnx.ModelProto, inputs: Sequence[Description], sample: Sizes
+) -> list[dict[str, Any]]:
+    """Return each trial's `sizes`, with its `multiply_adds` and `elements`, cheapest first."""
+    dims = open_dimensions(inputs)
+    wanted = [
+        {name: dim["min"] for name, dim in dims.items()},
+        {name: _odd(dim, turn) for turn, (name, dim) in enumerate(dims.items())},
+        {name: dim["typical"] for name, dim in dims.items()},
+    ]
+    wanted += _greatest(model, inputs) if dims else []
+    new = [sizes for index, sizes in enumerate(wanted) if sizes not in (sample, *wanted[:index])]
+    trials = [{"sizes": sizes, **_work(model, inputs, sizes)} for sizes in new]
+    return sorted(trials, key=lambda trial: (trial["multiply_adds"], trial["elements"]))
+
+
+def _odd(dim: Dimension, turn: int) -> int:
+    """Return an odd number of steps near the typical size. Neighbouring dimensions get different ones."""
+    allowed = allowed_sizes(dim)
+    at = allowed.index(dim["typical"])
+    near = sorted(allowed[max(at - 8, 0) : at + 9], key=lambda size: (abs(size - dim["typical"]), -size))
+    inner = [size for size in near if size not in (dim["min"], dim["max"], dim["typical"])]
+    odd = [size for size in inner if size // dim["step"] % 2] or inner or near
+    return odd[turn % min(len(odd), 2)]
+
+
+def _greatest(model: onnx.ModelProto, inputs: Sequence[Description]) -> Iterator[dict[str, int]]:
+    """Yield all at their greatest; or, if that is too much, each in turn as far as it can be afforded."""
+
+    def affordable(sizes: Sizes) -> bool:
+        work = _work(model, inputs, sizes)
+        return work["multiply_adds"] <= _MOST_MULTIPLY_ADDS and work["largest_tensor"] <= _LARGEST_TENSOR
+
+    dims = open_dimensions(inputs)
+    if affordable(together := {name: dim["max"] for name, dim in dims.items()}):
+        yield together
+        return
+    least = {name: dim["min"] for name, dim in dims.items()}
+    for name, dim in dims.items():
+        allowed = allowed_sizes(dim)
+        at = len(allowed) - 1
+        while at and not affordable(least | {name: allowed[at]}):
+            at //= 2
+        yield least | {name: allowed[at]}
+
+
+def _work(model: onnx.ModelProto, inputs: Sequence[Description], sizes: Sizes) -> dict[str, int]:
+    """Count what a run computes. A size that the data decides counts as its typical one."""
+    table = OpenSizes.of(model)
+    at_sizes = OpenSizes.of(model)
+    for item, description in zip(model.graph.input, inputs, strict=True):
+        for axis, size in zip(table.dims(item.type) or (), shape_at(description, sizes), strict=True):
+            if isinstance(axis, Expression) and (found := linear(axis)):
+                symbol, step, rest = found
+                at_sizes.symbols[symbol.name] = dataclasses.replace(symbol, typical=(size - rest) // step)
+    counts = list(map(math.prod, typical_shapes(model, at_sizes).values()))
+    return {
+        "multiply_adds": census_of_prepared(model, at_sizes)["multiply_adds"],
+        "elements": sum(counts),
+        "largest_tensor": max(counts),
+    }

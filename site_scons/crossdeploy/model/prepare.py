@@ -57,13 +57,15 @@ def prepare(
     model = simplify(model, shown(signature.file), custom)
     if OpenSizes.of(model).symbols and not open_axes:
         set_identity(model, _digest_without_symbols(original, side_files, signature, custom))
-    write_json(out / "facts.json", facts | census_of_prepared(model) | {"elements": _elements(model)})
+    facts |= census_of_prepared(model) | {"elements": _elements(model)}
+    write_json(out / "facts.json", facts)
     if signature.open_names():
         trials = choose_trials(model, inputs, samples.sizes)
         (out / "sizes").mkdir()
         write_json(out / "sizes" / "trials.json", {"sample": samples.sizes, "trials": trials})
         for number, trial in enumerate(trials):
             save_arrays(out / "sizes" / str(number), samples.at(trial["sizes"]))
+            write_json(out / "sizes" / str(number) / "facts.json", facts | trial)
     write_model(model, out / "model.onnx")
     return also_read
 
@@ -92,7 +94,12 @@ def _describe(
     if dtype.kind not in "fiub" or dtype.isbuiltin != 1:
         cause = f"input '{item.name}' is {dtype.name}, which a bundle cannot take"
         raise UserError(cause, "export the model with float32, float16 or integer inputs", given.place)
-    description = {"name": item.name, "position": position, "shape": shape, "dtype": dtype.name}
+    description: dict[str, Any] = {
+        "name": item.name,
+        "position": position,
+        "shape": shape,
+        "dtype": dtype.name,
+    }
     if given.image is not None:
         description["image"] = resolve_image(given.image, item.name, shape, dtype.name, given.place)
         if dims and dims[description["image"]["layout"].index("c")]:

@@ -27,7 +27,8 @@ class SampleInputs:
         own = [inputs[position] for position in self._arrays]
         found = sizes_in(own, [array.shape for array in self._arrays.values()], shown(signature.file))
         # Those of the bundle's sample: the user's arrays decide, and the rest are typical.
-        self.sizes = {name: found.get(name, dim["typical"]) for name, dim in open_dimensions(inputs).items()}
+        typical = {name: int(dim["typical"]) for name, dim in open_dimensions(inputs).items()}
+        self.sizes = {name: found.get(name, size) for name, size in typical.items()}
 
     def at(self, sizes: Sizes) -> list[np.ndarray]:
         return [self._input(position, sizes) for position in range(len(self._inputs))]
@@ -73,7 +74,7 @@ def _drawn(description: Description, given: Input, sizes: Sizes, random: np.rand
     shape, dtype = description["shape"], np.dtype(description["dtype"])
     # Eight bits hold pixels or quantised values. Wider integers may be indices, which 0 and 1 suit.
     whole_type = dtype.kind in "iu" and dtype.itemsize == 1
-    ends = given.range or ((np.iinfo(dtype).min, np.iinfo(dtype).max) if whole_type else (0, 1))
+    ends = given.range or ((np.iinfo(dtype.name).min, np.iinfo(dtype.name).max) if whole_type else (0, 1))
     low, high = (sizes[end] if isinstance(end, str) else end for end in ends)
     low = min(low, high)  # a dimension may be smaller than the other end
     if dtype.kind == "f":

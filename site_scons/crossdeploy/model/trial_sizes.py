@@ -73,7 +73,7 @@ def _greatest(model: onnx.ModelProto, inputs: Sequence[Description]) -> Iterator
 
 
 def _work(model: onnx.ModelProto, inputs: Sequence[Description], sizes: Sizes) -> dict[str, int]:
-    """Count what a run computes. A size that the data decides counts as its typical one."""
+    """Count what a run computes. A size that the data decides is taken to grow as the inputs do."""
     table = OpenSizes.of(model)
     at_sizes = OpenSizes.of(model)
     for item, description in zip(model.graph.input, inputs, strict=True):
@@ -81,6 +81,14 @@ def _work(model: onnx.ModelProto, inputs: Sequence[Description], sizes: Sizes) -
             if isinstance(axis, Expression) and (found := linear(axis)):
                 symbol, step, rest = found
                 at_sizes.symbols[symbol.name] = dataclasses.replace(symbol, typical=(size - rest) // step)
+    grown, usual = (
+        sum(map(math.prod, shapes))
+        for shapes in ([shape_at(item, sizes) for item in inputs], [item["shape"] for item in inputs])
+    )
+    for name in table.symbols.keys() - table.given:
+        symbol = table.symbols[name]
+        guess = min(max(symbol.typical * grown // max(usual, 1), symbol.bounds[0]), symbol.bounds[1])
+        at_sizes.symbols[name] = dataclasses.replace(symbol, typical=guess)
     counts = list(map(math.prod, typical_shapes(model, at_sizes).values()))
     return {
         "multiply_adds": census_of_prepared(model, at_sizes)["multiply_adds"],

@@ -22,7 +22,7 @@ Runner = Callable[[Sequence[Path], Path], object]  # from input files, to a fold
 
 @dataclass(frozen=True, kw_only=True)
 class SizeTrials:
-    inputs: Path  # a folder: trials.json, and each trial's inputs under its number
+    inputs: Path  # a folder: trials.json, and each trial's inputs and facts.json under its number
     expected: Path  # a folder: the reference's outputs, under the same numbers
     reduced: Path | None  # the ONNX file at a lower precision
 
@@ -31,7 +31,7 @@ class SizeTrials:
         criteria: Criteria,
         run: Runner,
         on_sample: Agreement | None,
-        affordable: Callable[[Trial], bool] = lambda _: True,
+        affordable: Callable[[Trial], bool],
     ) -> Agreement:
         """Return the first failure; or else the worst pass, with the sizes that were and were not tried."""
         if on_sample and not on_sample.passed:
@@ -43,10 +43,11 @@ class SizeTrials:
             if (self.expected / NO_REFERENCE).exists() or not expected.exists():
                 left_out.append(f"{sizes} (the reference rejects the inputs that were made for it)")
             elif not affordable(trial):
-                left_out.append(f"{sizes} (too long to emulate; 'scons verify' tries it)")
+                left_out.append(f"{sizes} (it would take too long to emulate)")
             else:
+                sample = self.inputs / str(number)
                 rules = dataclasses.replace(
-                    criteria, sample=self.inputs / str(number), expected=expected, simulated=None
+                    criteria, sample=sample, facts=sample / "facts.json", expected=expected, simulated=None
                 )
                 results.append(self._try(rules, run, sizes))
                 if not results[-1].passed:

@@ -151,7 +151,7 @@ def _try_model(model: ModelPlan, device: Transport | RunningServer, bundle: str,
         run_model(device, bundle, Run(model=model.model.name, inputs=inputs, outputs=outputs))
 
     run((), scratch)
-    return compare_at_sizes(model, run, compare_outputs(model, scratch))
+    return compare_at_sizes(model, run, compare_outputs(model, scratch), device.emulated)
 
 
 def _unpacked(plan: BundlePlan, scratch: Path) -> Path:

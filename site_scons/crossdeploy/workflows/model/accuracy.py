@@ -17,7 +17,10 @@ from crossdeploy.core.steps import Built, Step, variant_name
 from crossdeploy.model.accuracy.criteria import Agreement, Criteria
 from crossdeploy.model.accuracy.size_trials import Runner, SizeTrials
 from crossdeploy.provision.store import Store
+from crossdeploy.workflows.model.board_code import emulated_work
 from crossdeploy.workflows.model.plan import ModelPlan
+
+_MOST_EMULATED_BY_VERIFY = 25e9  # multiply-adds at one size: some minutes
 
 
 def plan_check(
@@ -78,12 +81,17 @@ def compare_outputs(plan: ModelPlan, actual: Path) -> Agreement:
     return judge_outputs(criteria, actual)
 
 
-def compare_at_sizes(plan: ModelPlan, run: Runner, on_sample: Agreement) -> Agreement:
+def compare_at_sizes(plan: ModelPlan, run: Runner, on_sample: Agreement, emulated: bool = False) -> Agreement:
     """Add to the verdict on the sample one on the other sizes, if the model has any."""
     if not plan.size_trials:
         return on_sample
     fields: Any = with_paths(plan.size_trials)
-    return SizeTrials(**fields).judge(criteria_of(plan), run, on_sample)
+    return SizeTrials(**fields).judge(
+        criteria_of(plan),
+        run,
+        on_sample,
+        lambda trial: not emulated or emulated_work(trial) <= _MOST_EMULATED_BY_VERIFY,
+    )
 
 
 def plan_measurement(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -> Built:

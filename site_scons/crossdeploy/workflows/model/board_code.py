@@ -65,7 +65,7 @@ class BoardCode:
 
     def affords(self, work: Mapping[str, Any]) -> bool:
         """Say whether a run of so many `multiply_adds` and `elements` is quick enough for a check."""
-        return not self._device.emulated or _is_quick_to_emulate(work)
+        return not self._device.emulated or emulated_work(work) <= _MOST_EMULATED
 
     def write_outputs(self, inputs: Sequence[Path], outputs: Path) -> None:
         try:
@@ -97,8 +97,8 @@ def _runs_natively(board: Board) -> bool:
     return needed_features(board.cpu) <= reported_features(board.arch.name, native_flags())
 
 
-def _is_quick_to_emulate(work: Mapping[str, Any]) -> bool:
-    return bool(work["multiply_adds"] + _COST_OF_AN_ELEMENT * work["elements"] <= _MOST_EMULATED)
+def emulated_work(counts: Mapping[str, Any]) -> float:
+    return float(counts["multiply_adds"] + _COST_OF_AN_ELEMENT * counts["elements"])
 
 
 def _emulator(staged: Staged) -> Qemu:
@@ -107,7 +107,7 @@ def _emulator(staged: Staged) -> Qemu:
         raise NotOnAnyMachine("an emulator cannot run this back end's code", _FIX)
     if staged.board.libc.kind == "bionic":
         raise NotOnAnyMachine("it needs Android's own libraries", _FIX)
-    if not _is_quick_to_emulate(facts):
+    if emulated_work(facts) > _MOST_EMULATED:
         raise NotOnAnyMachine("it would take too long to emulate", _FIX)
     try:
         return Qemu(staged.board, staged.store)

@@ -23,7 +23,9 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
     for title, tensors in (("Inputs", inputs), ("Outputs", facts["outputs"])):
         lines += [f"{title}:", terminal.table([_tensor_row(item) for item in tensors])]
     if dims := open_dimensions(inputs):
-        ranges = [(name, range_text(dim), f"typically {dim['typical']}") for name, dim in dims.items()]
+        ranges: list[tuple[str, ...]] = [
+            (name, range_text(dim), f"typically {dim['typical']}") for name, dim in dims.items()
+        ]
         lines += ["Sizes chosen at run time:", terminal.table(ranges)]
     work = f"{facts['multiply_adds']:,}" + (" at the typical sizes" if dims else "")
     lines += [f"Parameters: {facts['parameters']:,}", f"Multiply-adds: {work}"]

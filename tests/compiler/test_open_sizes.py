@@ -134,6 +134,10 @@ FAST = {
         a = Slice(x, one, end, zero, two) b = Slice(x, last, end, zero) c = Tile(x, times) }}""",
 }
 OTHERS = {
+    "a branch": """(float[t, 4] x, float[4, 4] W) => (float[] y) <float zero = {0}> {
+        total = ReduceSum<keepdims = 0>(x) positive = Greater(total, zero)
+        y = If(positive) <then_branch = a () => (float[] m) { m = MatMul(x, W) },
+            else_branch = b () => (float[] n) { n = Neg(x) }> }""",
     "padding that changes": """(float[1, 4, h, w] x) => (float[] y) {
         y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], auto_pad = "SAME_UPPER">(x) }""",
     "shape arithmetic": f"""(float[n, t] x) => (float[] y, int64[] s, float[] m) {{

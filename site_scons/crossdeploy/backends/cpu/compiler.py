@@ -13,6 +13,7 @@ from crossdeploy.compiler.codegen.data_object import pack_data
 from crossdeploy.compiler.codegen.llvm import cpu_features, export_objects, llvm_target
 from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.frontend.loading import StageHook, stage_writer, to_relax
+from crossdeploy.compiler.frontend.random_numbers import takes_seed
 from crossdeploy.compiler.tuning.records import Picks, Scope
 from crossdeploy.config.architectures import Cpu
 from crossdeploy.config.model import Function
@@ -69,6 +70,7 @@ def compile_model(
     """`dump_ir` is empty, or the name that the step's folder will have."""
     on_stage = stage_writer(out / "ir" if dump_ir else None)
     module, outputs = to_relax(model, converters, passes, on_stage)
+    facts = {**facts, "random": True} if takes_seed(module) else facts
     target = llvm_target(cpu)
     picks = Picks.recorded(tuning, Scope(str(target.attrs["mcpu"]), str(facts["precision"])))
     executable = build(str(facts["name"]), module, target, on_stage, picks)

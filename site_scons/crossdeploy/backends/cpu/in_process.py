@@ -13,6 +13,7 @@ from tvm import relax
 from crossdeploy.backends.cpu.compiler import build
 from crossdeploy.compiler.codegen.llvm import this_machine_target
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
+from crossdeploy.compiler.frontend.random_numbers import takes_seed
 from crossdeploy.config.model import Function
 from crossdeploy.core.errors import UserError
 from crossdeploy.model.onnx.runtime import reason
@@ -26,10 +27,11 @@ def compile_here(
     main = relax.VirtualMachine(build(name, module, this_machine_target(), stage_writer(None)), tvm.cpu())[
         "main"
     ]
+    first_run = [np.zeros(2, np.uint64)] * takes_seed(module)
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
-            result = main(*map(tvm.runtime.tensor, inputs))
+            result = main(*map(tvm.runtime.tensor, [*inputs, *first_run]))
         except Exception as error:
             cause = f"{name}, built for this machine, fails on a sample: {reason(error)}"
             raise UserError(cause, "if the sample is valid for the model, please report this") from None

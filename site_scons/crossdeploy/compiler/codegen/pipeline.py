@@ -6,7 +6,8 @@ import tvm
 from tvm import relax, tirx
 
 from crossdeploy.compiler.codegen import guards
-from crossdeploy.compiler.codegen.library import FINISHED, KernelLibrary
+from crossdeploy.compiler.codegen.branches import outlined, with_branches
+from crossdeploy.compiler.codegen.library import FINISHED, KernelCall, KernelLibrary
 from crossdeploy.compiler.codegen.lowering import Lowering
 from crossdeploy.compiler.frontend.converters.reductions import LOOPS
 from crossdeploy.compiler.frontend.layers import layers_of
@@ -26,18 +27,24 @@ def use_kernels(
 ) -> tvm.IRModule:
     """Put calls of our kernels in the place of every operator that they cover."""
     module = relax.transform.ToNonDataflow()(module).clone()
-    guard_kernels = relax.BlockBuilder()
+    helpers = relax.BlockBuilder()
+    layers: dict[relax.Var, str] = {}
 
     def rewrite(sequence: relax.SeqExpr) -> relax.SeqExpr:
         bindings = [binding for block in sequence.blocks for binding in block.bindings]
-        layers, reader = layers_of(module, bindings), RelaxReader(library.traits, library.sizes)
+        layers.update(layers_of(module, bindings) | layers)
+        reader = RelaxReader(library.traits, library.sizes)
+        bindings = with_branches(bindings, sequence.body) if library.traits.branches else bindings
         for binding in bindings:
-            value, layer = binding.value, layers[binding.var]
+            value, layer = binding.value, layers.get(binding.var, "")
             if isinstance(value, relax.If):
-                branches = rewrite(value.true_branch), rewrite(value.false_branch)
+                branches = [
+                    outlined(rewrite(side), helpers) for side in (value.true_branch, value.false_branch)
+                ]
                 binding = relax.VarBinding(binding.var, relax.If(value.cond, *branches))
+                library.calls[binding.var] = KernelCall("if", ())
             elif isinstance(binding, relax.VarBinding):
-                value = guards.lower(guard_kernels, value, layer, library.reports_errors)
+                value = guards.lower(helpers, value, layer, library.reports_errors)
                 binding = relax.VarBinding(binding.var, value)
             reader.read(binding, layer)
         reader.define(sequence.body)
@@ -49,7 +56,7 @@ def use_kernels(
     body, result_type = rewrite(main.body), main.ret_ty
     if instrument:
         body, result_type = instrument(body), relax.AnyType()
-    module.update(guard_kernels.get())
+    module.update(helpers.get())
     for var, function in library.functions.items():
         module[var] = function
     module["main"] = relax.Function(

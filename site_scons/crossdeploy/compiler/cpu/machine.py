@@ -44,6 +44,7 @@ class Machine:
             half_conversion=self.half_conversion,
             winograd=True,
             joins_attention=True,
+            branches=True,
             open_sizes=True,
         )
 

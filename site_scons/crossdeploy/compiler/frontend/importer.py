@@ -19,12 +19,14 @@ from crossdeploy.compiler.frontend.converters.narrow_types import carrier
 from crossdeploy.compiler.frontend.layers import named_weight, with_layers
 from crossdeploy.compiler.frontend.open_shapes import OpenShapes
 from crossdeploy.compiler.frontend.outputs import static_shape
+from crossdeploy.compiler.frontend.random_numbers import RandomNumbers
 from crossdeploy.compiler.frontend.shape_arithmetic import Sizes
 from crossdeploy.compiler.frontend.value_ranges import ValueRanges
 from crossdeploy.config.model import Function
 from crossdeploy.core.sizes import Size
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.opsets import opsets_of
+from crossdeploy.model.onnx.random_operators import NOISE
 from crossdeploy.model.onnx.rewrites import REWRITES
 from crossdeploy.model.onnx.runtime import show_if_verbose
 from crossdeploy.model.onnx.simplify import problems_of
@@ -77,6 +79,7 @@ class _Importer:
         self.parser = onnx_frontend.ONNXGraphImporter({}, "float32")
         self.sizes = Sizes()
         self.ranges = ValueRanges()
+        self.random = RandomNumbers(self.graph)
         self.layers: dict[str, str] = {}
         self.builder = relax.BlockBuilder()
         self.shapes = OpenShapes(model, self.builder)
@@ -92,7 +95,8 @@ class _Importer:
     def run(self) -> tuple[tvm.IRModule | None, dict[str, str]]:
         refused = {}
         parameters = [self._variable(item.name) for item in self.graph.input]
-        with self.builder.function("main", parameters, {"num_input": len(parameters)}):
+        everything = [*parameters, *self.random.parameters]
+        with self.builder.function("main", everything, {"num_input": len(everything)}):
             with self.builder.dataflow():
                 self._take_inputs(parameters)
                 for node in self.graph.node:
@@ -207,7 +211,9 @@ class _Importer:
     def _has_converter(self, node: onnx.NodeProto) -> bool:
         if node.domain:
             return node.domain == "com.microsoft" and node.op_type in _MICROSOFT
-        return node.op_type in CONVERTERS or (node.op_type in self.stock and node.op_type not in _NOT_TAKEN)
+        return node.op_type in (*CONVERTERS, *NOISE) or (
+            node.op_type in self.stock and node.op_type not in _NOT_TAKEN
+        )
 
     def _convert(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         self.sizes.follow(node, inputs, _attributes(node))
@@ -223,6 +229,8 @@ class _Importer:
         return relax.op.astype(self._bind(node, self._translate(node, wide))[0], "float16")
 
     def _translate(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
+        if node.op_type in NOISE:
+            return self.random.convert(self.builder, node.op_type, inputs[0], _attributes(node))
         ranges = [self.ranges.of(*operand) for operand in zip(node.input, inputs, strict=True)]
         inputs = guarded.guard_operands(self.builder, node.op_type, inputs, ranges)
         if node.op_type in CONVERTERS:

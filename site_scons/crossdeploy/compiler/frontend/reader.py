@@ -74,7 +74,7 @@ class RelaxReader:
 
     def _keep(self, b: NodeBuilder, binding: relax.Binding, reason: str = "") -> None:
         value = binding.value
-        if _name_of(value) == "shape_of" and value.ty.values is not None:
+        if operator_called(value) == "shape_of" and value.ty.values is not None:
             # Asking for a shape that is known must not make us compute the tensor.
             binding, reason = relax.VarBinding(binding.var, relax.ShapeExpr(value.ty.values)), ""
         self.define(binding.value)
@@ -87,7 +87,7 @@ class RelaxReader:
 
         if not isinstance(call, relax.Call):
             return 0
-        name = _name_of(call)
+        name = operator_called(call)
         operands = [sizes(x.ty) for x in (call.args[1].fields if name == "call_tir" else call.args)]
         result = typical(product(sizes(call.ty)))
         if name == "matmul":
@@ -154,12 +154,12 @@ class RelaxReader:
                 return self._argument(b, value)
         elif isinstance(value, relax.Var) and value in self._undefined:
             return self._values[value]
-        elif _name_of(value):
+        elif operator_called(value):
             return self._call(b, value)
         raise NoKernel("")
 
     def _call(self, b: NodeBuilder, call: relax.Call) -> Node | list[Node]:
-        name = _name_of(call)
+        name = operator_called(call)
         if name == "call_tir":
             raise NoKernel(
                 "" if call.args[0].name_hint.startswith("guard") else "it is written as plain loops"
@@ -224,7 +224,7 @@ class RelaxReader:
         return b.apply("dequantize", found, quantised.zero, quantised.scale) if quantised else found
 
 
-def _name_of(value: relax.Expr) -> str:
+def operator_called(value: relax.Expr) -> str:
     """Return the name of the operator that an expression calls, if it calls one."""
     calls = isinstance(value, relax.Call) and isinstance(value.op, tvm.ir.Op)
     return value.op.name.removeprefix("relax.") if calls else ""

@@ -13,6 +13,7 @@ from crossdeploy.compiler.codegen.llvm import export_objects
 from crossdeploy.compiler.codegen.pipeline import loop_pipeline, schedule_the_rest, use_kernels
 from crossdeploy.compiler.codegen.timing import calls_of, with_output
 from crossdeploy.compiler.frontend.loading import StageHook
+from crossdeploy.compiler.frontend.random_numbers import takes_seed
 from crossdeploy.compiler.gpu import generic
 from crossdeploy.compiler.gpu.kernels import loops
 from crossdeploy.compiler.gpu.kernels.index import Untranslatable
@@ -54,6 +55,8 @@ def build(
     timed: list[KernelCall] | None = None,
 ) -> GpuExecutable:
     """`choose` and `timed` are as for a CPU, but the last output is then each call's microseconds."""
+    if takes_seed(module):
+        raise Untranslatable("it draws random numbers, which only the CPU does")
     limits = {"max_num_threads": gpu.threads, "max_threads_per_block": gpu.threads}
     target = tvm.target.Target({"kind": gpu.api, **limits}, host=host)
     library = GpuLibrary(gpu, SizeVariables.of(module), choose)

@@ -10,6 +10,7 @@ class Traits:
     half_conversion: bool  # whether loading a half as a float is cheap
     winograd: bool = False
     joins_attention: bool = False
+    branches: bool = False  # whether it can skip the side of a choice that is not taken
     open_sizes: bool = False  # whether kernels take sizes that are known only at run time
     convolves_in_place: bool = False  # whether a convolution reads its image with no padded copy
     most_loads: int = 0  # of one kernel, if there is a limit

@@ -17,6 +17,7 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
 from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
 from crossdeploy.model.accuracy.jitter import add_jitter
+from crossdeploy.model.accuracy.same_noise import with_same_noise
 from crossdeploy.model.onnx.reading import read_model
 from crossdeploy.model.onnx.runtime import open_session, reason
 from crossdeploy.model.onnx.signature import apply_signature
@@ -44,6 +45,7 @@ class Original:
         self.place = shown(signature.file)
         try:
             model = upgrade(model, _OLDEST_RUNNABLE_OPSET, self.place)
+            model = with_same_noise(model, self.place)
             if jitter:
                 add_jitter(model)
             # Through a file, so that our copy of the weights is gone before ONNX Runtime makes its own.

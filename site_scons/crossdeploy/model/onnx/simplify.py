@@ -16,6 +16,7 @@ from crossdeploy.model.onnx.builder import Builder, Misfit, Scope, operator_name
 from crossdeploy.model.onnx.merging import merge_into_convolutions
 from crossdeploy.model.onnx.open_sizes import LARGEST_PRODUCT, OpenSizes
 from crossdeploy.model.onnx.opsets import OLDEST_OPSET, opsets_of, upgrade
+from crossdeploy.model.onnx.random_operators import as_noise, replace_random
 from crossdeploy.model.onnx.rewrites import REWRITES
 from crossdeploy.model.onnx.rewrites.open_shapes import OPEN_REWRITES
 from crossdeploy.model.onnx.rewrites.structure import dense
@@ -43,6 +44,7 @@ def simplify(
         model = inliner.inline_local_functions(model)
     declared = {item.name: item.type for item in (*model.graph.value_info, *model.graph.output)}
     model = upgrade(model, OLDEST_OPSET, place)
+    replace_random(model.graph, as_noise)
     rewrites, open_rewrites = (
         {name: rule for name, rule in rules.items() if name not in custom}
         for rules in (REWRITES, OPEN_REWRITES)

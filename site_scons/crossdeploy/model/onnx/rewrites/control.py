@@ -23,7 +23,7 @@ def _if(call: Call) -> Any:
     bodies = [call.get("then_branch"), call.get("else_branch")]
     if condition.constant is not None:
         return tuple(call.graph.inline(bodies[not condition.array.item()], (), call.scope))
-    # Both branches are computed, and the condition picks between their results.
+    # The condition picks between the results of both. For a CPU, the compiler skips the one not taken.
     branches, misfits = [], []
     for body in bodies:
         try:
@@ -41,7 +41,7 @@ def _if(call: Call) -> Any:
         undefined = [call.graph.constant(np.array(np.nan, x.dtype)).expand(*x.shape) for x in valid]
         branches = [branch or undefined for branch in branches]
     pairs = list(zip(*branches, strict=True))
-    if not all(isinstance(x, Value) and x.is_static for pair in pairs for x in pair):
+    if not all(isinstance(x, Value) and x.is_known for pair in pairs for x in pair):
         raise NeedsConstant(condition)
     if any(first.dims != second.dims for first, second in pairs):
         raise NeedsConstant(condition)

@@ -36,7 +36,7 @@ def with_same_noise(model: onnx.ModelProto, place: object) -> onnx.ModelProto:
 
 
 def _from_table(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    steps, like = NodeList(node), node.input[0]
+    steps, like = NodeList(node, "table"), node.input[0]
     count = steps.add("Reshape", steps.add("Size", like), np.array([1]))
     values = steps.add("Slice", first_values(node, _MOST_VALUES), np.array([0]), count)
     values = steps.add("Reshape", values, steps.add("Shape", like), allowzero=1)

@@ -58,8 +58,8 @@ def is_random(node: onnx.NodeProto) -> bool:
 class NodeList:
     """The nodes that take one node's place."""
 
-    def __init__(self, replaced: onnx.NodeProto) -> None:
-        self._replaced = replaced
+    def __init__(self, replaced: onnx.NodeProto, label: str) -> None:
+        self._replaced, self._label = replaced, label
         self.nodes: list[onnx.NodeProto] = []
 
     def add(self, operator: str, *operands: str | np.ndarray, **attributes: Any) -> str:
@@ -67,7 +67,7 @@ class NodeList:
             x if isinstance(x, str) else self.add("Constant", value=numpy_helper.from_array(x))
             for x in operands
         ]
-        name = f"{self._replaced.output[0]}/noise{len(self.nodes)}"
+        name = f"{self._replaced.output[0]}/{self._label}{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 
@@ -94,7 +94,7 @@ def as_noise(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     """Return a random operator in terms of NOISE, for opset 13 or later."""
     given = {item.name: helper.get_attribute_value(item) for item in node.attribute}
     stream = zlib.crc32(f"{node.output[0]} {given.pop('seed', '')}".encode()) % 2**STREAM_BITS
-    steps, seed = NodeList(node), float(stream)
+    steps, seed = NodeList(node, "noise"), float(stream)
     if node.op_type in NOISE:
         steps.add(node.op_type, node.input[0], seed=seed, **given)
     elif node.op_type == "Bernoulli":

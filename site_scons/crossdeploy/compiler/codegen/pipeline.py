@@ -65,15 +65,18 @@ def use_kernels(
     return relax.transform.DeadCodeElimination()(relax.transform.Normalize()(module))
 
 
+def _view(builder: relax.BlockBuilder, call: relax.Call) -> relax.Expr:
+    """TVM's own reshape is a copy."""
+    return relax.op.call_pure_packed("vm.builtin.reshape", call.args[0], call.ty.shape, ty_args=call.ty)
+
+
 def schedule_the_rest(
     module: tvm.IRModule, schedule: Callable[[tirx.PrimFunc], tirx.PrimFunc]
 ) -> tvm.IRModule:
     passes = [
         relax.backend.DispatchSampling(),
         relax.backend.DispatchSortScan(),
-        relax.transform.LegalizeOps(
-            LOOPS, skip_ops=["relax.reshape"]
-        ),  # which the virtual machine does with no copy
+        relax.transform.LegalizeOps(LOOPS | {"relax.reshape": _view}),
     ]
     promised = module["main"].ret_ty
     module = tvm.transform.Sequential(passes)(module)

@@ -129,7 +129,7 @@ class RelaxReader:
         shape, dtype = self._type(expression.ty)
         node: Node
         if isinstance(expression, tvm.ir.GenericConst) and dtype in (*_STORED, "int32", "int64"):
-            array = expression.value.numpy()
+            array = np.from_dlpack(expression.value)  # with no copy
             node = b.weight(array.view(_STORED.get(dtype, dtype)), weight_name(expression))
         elif isinstance(expression, relax.Var) and dtype in _STORED:
             shape = shape or (1,)

@@ -37,15 +37,27 @@ def difference(case, expected, found):
 
 def onnx_runtime(case):
     try:
-        return open_session(case.model).run(None, case.inputs)
+        outputs = open_session(case.model).run(None, case.inputs)
     except Exception:
         return None
+    if case.name.startswith("MaxPool") and outputs[0].dtype.kind == "f":
+        # Its maximum starts at the least finite number, which no case holds, and not at minus infinity.
+        outputs[0][outputs[0] == np.finfo(outputs[0].dtype).min] = -np.inf
+    return outputs
+
+
+def _reference_code_is_mistaken(node, opset):
+    if node.op_type == "AveragePool":  # it moves the windows when the last one hangs over the end
+        return any(item.name == "ceil_mode" and item.i for item in node.attribute)
+    # It never unwraps an optional, and has only the newest meaning of Hardmax.
+    return node.op_type == "Optional" or (node.op_type == "Hardmax" and opset < 13)
 
 
 def standard(case):
-    # The reference code never unwraps an optional, and has only the newest meaning of Hardmax.
-    mistaken = {"Optional", "Hardmax"} if case.model.opset_import[0].version < 13 else {"Optional"}
-    if any(node.op_type in mistaken for node in case.model.graph.node):
+    if any(
+        _reference_code_is_mistaken(node, case.model.opset_import[0].version)
+        for node in case.model.graph.node
+    ):
         return None
     try:
         outputs = ReferenceEvaluator(case.model).run(None, case.inputs)

@@ -12,7 +12,7 @@ SLICE = [
     *(f"{kind}-{index}" for kind in (cases.GRAPH, cases.SELECTED) for index in range(6, 14)),
 ]
 ONCE_WRONG = """AffineGrid-2 ArgMax-1 Cast-1 Celu-1 Max-5 MaxPool-17 NonZero-3 ReduceL1-0
-    ReduceMean-1 Resize-18 RoiAlign-1 ScatterElements-6 ScatterND-7"""
+    ReduceMean-1 Resize-18 RoiAlign-1 ScatterElements-6 ScatterND-7 Sign-12"""
 
 
 @pytest.mark.ci

@@ -88,6 +88,16 @@ def _selu(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes
     return (relax.op.nn.relu(x) + below * number(attributes["alpha"], x)) * number(attributes["gamma"], x)
 
 
+def _sign(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
+    (x,) = inputs
+    below = (
+        x
+        if dtype_of(x).startswith("uint")
+        else relax.op.where(relax.op.less(x, number(0, x)), number(-1, x), x)
+    )
+    return relax.op.where(relax.op.greater(x, number(0, x)), number(1, x), below)  # 0 and NaN stay
+
+
 def _softplus(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
     (x,) = inputs
     small = builder.emit(relax.op.exp(-relax.op.abs(x)))
@@ -123,6 +133,7 @@ CONVERTERS: dict[str, Converter] = {
     "Mod": _remainder,
     "PRelu": _prelu,
     "Selu": _selu,
+    "Sign": _sign,
     "Softplus": _softplus,
     "ThresholdedRelu": _thresholded_relu,
     # Given constants, TVM's converter returns a shape.

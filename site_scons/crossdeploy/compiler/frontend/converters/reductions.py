@@ -99,6 +99,8 @@ def _product(builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: boo
 def _mean(builder: relax.BlockBuilder, x: Any, axes: Sequence[int], keep: bool) -> Any:
     if not axes:
         return x
+    if any(isinstance(size, int) and size == 0 for size in shape_of(x)):
+        return relax.op.sum(x, axes, keep)
     return relax.op.mean(x, axes, keep) if is_float(x) else _mean_loops(builder, x, axes, keep)
 
 

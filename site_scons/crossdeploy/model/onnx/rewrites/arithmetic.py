@@ -153,6 +153,7 @@ def _is_infinite(call: Call) -> Any:
     signs = [sign for sign, name in ((1, "positive"), (-1, "negative")) if call.get(f"detect_{name}", 1)]
     if len(signs) == 2:
         return NotImplemented
+    x = x.cast(np.float32) if x.dtype.itemsize == 1 else x  # Equal takes no floats of 8 bits
     return x.apply("Equal", signs[0] * np.inf) if signs else call.graph.constant(np.zeros(x.shape, bool))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from crossdeploy.core.sizes import Size, exact_quotient, maximum
 from crossdeploy.model.onnx.builder import Call
 from crossdeploy.model.onnx.open_sizes import size_array
-from crossdeploy.model.onnx.values import Unsupported, Value
+from crossdeploy.model.onnx.values import NeedsConstant, Unsupported, Value
 
 # With these, upsampling by a whole factor repeats each element.
 _REPEATING = {("asymmetric", "floor"), ("tf_half_pixel_for_nn", "floor")} | {
@@ -25,6 +25,8 @@ def resize(call: Call) -> Any:
     transform = call.get("coordinate_transformation_mode", "half_pixel")
     plain = not call.get("antialias") and call.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     if not plain or transform in ("tf_crop_and_resize", "half_pixel_symmetric") or mode == "cubic":
+        if decided := [operand for operand in call.operands[1:] if operand and operand.inputs]:
+            raise NeedsConstant(decided[0])
         raise Unsupported("with these attributes, it takes only sizes that are fixed when the model is built")
     changes = _changes(call)
     shape = [changes[axis][0] if axis in changes else size for axis, size in enumerate(x.shape)]

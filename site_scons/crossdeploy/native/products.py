@@ -90,6 +90,7 @@ class Workshop:
         words: list[Word] = [*objects, *(("-L", _unsigned(path)) for path in dict.fromkeys(searched))]
         words += [self._library(library, [*product.library_dirs, *prebuilt]) for library in product.libraries]
         words += [("@", modules / LINK_FLAGS)] if modules else []
+        words += self.runtime.stack_guard
         words += [self.runtime.library, RUN_PATH, *self._flags(product.link_flags)]
         arguments = {
             "argv": recipe.link_command(product.file, words, product.has_cxx),

@@ -1,0 +1,1 @@
+targets: [debian-arm64]

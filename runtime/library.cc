@@ -2,6 +2,8 @@
 // again, which takes over twice as long.
 #include "api/library.cc"
 
+#include "api/axes.cc"
+#include "api/block_pool.cc"
 #include "api/bundle_version.cc"
 #include "api/c_api.cc"
 #include "api/cores.cc"
@@ -12,3 +14,4 @@
 #include "api/log.cc"
 #include "api/model.cc"
 #include "api/thread_pool.cc"
+#include "api/workspace.cc"

@@ -127,6 +127,16 @@ const cd_tensor_info* cd_model_output_info(const cd_model* model, size_t index) 
   return info;
 }
 
+const cd_axis_info* cd_model_input_axis(const cd_model* model, size_t index, size_t axis) {
+  const cd_axis_info* info = nullptr;
+  GuardModel("describe an axis of", model, [&] {
+    const std::vector<cd_axis_info>& axes = PortAt(model->inputs(), index).axes;
+    CheckIndex(axis, axes.size());
+    info = &axes[axis];
+  });
+  return info;
+}
+
 cd_status cd_model_input_index(const cd_model* model, const char* name, size_t* index) {
   return GuardModel("find an input of", model, [&] { FindPort(model->inputs(), name, index); });
 }
@@ -153,6 +163,15 @@ cd_status cd_model_set_threads(cd_model* model, int count) {
 }
 
 int cd_model_threads(const cd_model* model) { return model != nullptr ? model->threads() : 0; }
+
+cd_status cd_model_set_seed(cd_model* model, uint64_t seed) {
+  return GuardModel("set the seed of", model, [&] { model->SetSeed(seed); });
+}
+
+cd_status cd_model_set_input_shape(cd_model* model, size_t index, const int64_t* shape,
+                                   size_t rank) {
+  return GuardModel("shape an input of", model, [&] { model->SetInputShape(index, shape, rank); });
+}
 
 cd_status cd_model_set_input(cd_model* model, size_t index, const void* data, size_t size) {
   return GuardModel("set an input of", model, [&] { model->SetInput(index, data, size); });

@@ -15,6 +15,7 @@ namespace crossdeploy {
 namespace {
 
 constexpr std::pair<cd_status, const char*> kErrorKinds[] = {{CD_ERROR_MEMORY, "GpuMemoryError"},
+                                                             {CD_ERROR_MEMORY, "MemoryError"},
                                                              {CD_ERROR_UNSUPPORTED, "NoGpuError"}};
 
 struct Backend {

@@ -46,7 +46,7 @@ class Gpu {
 // Throws an error that keeps its status on the way through TVM.
 [[noreturn]] void ThrowGpuError(cd_status status, const std::string& message);
 
-// The status that an exception stands for, if it came from a GPU; else `otherwise`.
+// The status that an exception stands for, if it came from a GPU or a kernel; else `otherwise`.
 cd_status GpuStatusOf(const std::exception& error, cd_status otherwise);
 
 }  // namespace crossdeploy

@@ -33,6 +33,10 @@ Port::Port(const TensorSpec& spec)
     : shape(spec.shape), info{spec.name.c_str(), spec.dtype.c_str(), spec.element_size,
                               shape.size(),      shape.data(),       0} {
   Measure();
+  for (const Axis& axis : spec.axes) {
+    axes.push_back({axis.name.c_str(), axis.min, axis.max, axis.step, axis.typical,
+                    axis.values.size(), axis.values.data()});
+  }
 }
 
 void Port::Measure() {
@@ -65,7 +69,9 @@ void FindPort(const std::vector<Port>& ports, const char* name, size_t* index) {
 }
 
 Handle::Handle(const std::string& path) : model_(OpenModel(path)), opened_after_(ForkCount()) {
-  for (const TensorSpec& spec : description().inputs) inputs_.emplace_back(spec);
+  for (const TensorSpec& spec : description().inputs) {
+    shaped_inputs_.push_back({spec.name, spec.axes, inputs_.emplace_back(spec).shape});
+  }
   for (const TensorSpec& spec : description().outputs) outputs_.emplace_back(spec);
   bound_inputs_.resize(inputs_.size());
   bound_outputs_.resize(outputs_.size());
@@ -100,6 +106,28 @@ void Handle::MarkSet(size_t index) {
   inputs_[index].filled = true;
 }
 
+void Handle::SetInputShape(size_t index, const int64_t* sizes, size_t rank) {
+  CheckIndex(index, inputs_.size());
+  const TensorSpec& spec = description().inputs[index];
+  if (rank != spec.axes.size()) {
+    throw Failure(CD_ERROR_ARGUMENT, "input " + spec.name + " has rank " +
+                                         std::to_string(spec.axes.size()) + ", not " +
+                                         std::to_string(rank));
+  }
+  if (sizes == nullptr && rank != 0) throw Failure(CD_ERROR_ARGUMENT, "the shape is NULL");
+  const std::span shape(sizes, rank);
+  Port& input = inputs_[index];
+  if (std::equal(shape.begin(), shape.end(), input.shape.begin())) return;
+  CheckShape({spec.name, spec.axes, shape});
+  CheckDriver();
+  model_->SetInputShape(index, shape);
+  std::copy(shape.begin(), shape.end(), input.shape.begin());
+  input.Measure();
+  input.filled = false;
+  input.preprocessor.reset();
+  bound_inputs_[index] = {};
+}
+
 void Handle::SetInput(size_t index, const void* data, size_t size) {
   const Port& input = PortAt(inputs_, index);
   CheckBuffer(input, data, size, size == input.info.size);
@@ -119,6 +147,9 @@ cd_image_mapping Handle::SetImage(size_t index, const cd_image& image) {
                                            " does not take images; describe its " +
                                            "preprocessing under 'inputs." + spec.name +
                                            ".image' in the model file, and build again");
+    }
+    if (input.info.size == 0) {
+      throw Failure(CD_ERROR_ARGUMENT, "input " + spec.name + " has a size of 0 on one axis");
     }
     input.preprocessor = MakePreprocessor(*spec.image, input.info);
   }
@@ -158,6 +189,7 @@ void Handle::CheckReadyToRun() const {
                   "this process was forked after the model had run, and its threads are in the "
                   "parent; open the model again here");
   }
+  CheckAgreement(shaped_inputs_);
   for (const Port& input : inputs_) {
     if (input.filled) continue;
     throw Failure(CD_ERROR_STATE, std::string("input ") + input.info.name + " is not set");
@@ -180,7 +212,7 @@ void Handle::Run() {
   CheckReadyToRun();
   for (Port& output : outputs_) output.filled = false;
   const ThreadScope scope(threads_);
-  model_->Run({bound_inputs_, bound_outputs_});
+  model_->Run({bound_inputs_, bound_outputs_, random_});
   if (threads_ > 1 && HasWorkers()) used_workers_after_ = ForkCount();
   for (size_t index = 0; index < outputs_.size(); ++index) {
     Port& output = outputs_[index];
@@ -195,6 +227,7 @@ void Handle::Run() {
     model_->GetOutput(index, bound.data, output.info.size);
   }
   for (Port& output : outputs_) output.filled = true;
+  ++random_.run;
 }
 
 bool Handle::IsInPlace(size_t index) const {

@@ -16,6 +16,7 @@ struct Port {
 
   std::vector<int64_t> shape;
   cd_tensor_info info;
+  std::vector<cd_axis_info> axes;
   bool filled = false;
   std::unique_ptr<Preprocessor> preprocessor;  // Made for the first frame.
 };
@@ -38,6 +39,8 @@ class Handle {
   const cd_gpu_info* DescribeGpu();
 
   void SetThreads(int count);
+  void SetSeed(uint64_t seed) { random_ = {seed, 0}; }
+  void SetInputShape(size_t index, const int64_t* shape, size_t rank);
   void SetInput(size_t index, const void* data, size_t size);
   cd_image_mapping SetImage(size_t index, const cd_image& image);
   void BindInput(size_t index, const void* data, size_t size);
@@ -55,7 +58,9 @@ class Handle {
   const int opened_after_;  // This many forks.
   std::optional<int> used_workers_after_;
   int threads_ = 0;
+  RandomState random_{};
   std::vector<Port> inputs_;
+  std::vector<ShapedInput> shaped_inputs_;  // Views of the inputs.
   std::vector<Port> outputs_;
   std::vector<Binding> bound_inputs_;
   std::vector<Binding> bound_outputs_;

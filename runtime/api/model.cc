@@ -19,6 +19,7 @@
 #include "output_allocator.h"
 #include "thread_pool.h"
 #include "unpack.h"
+#include "workspace.h"
 
 namespace crossdeploy {
 namespace {
@@ -27,6 +28,7 @@ namespace json = ffi::json;
 using tvm::runtime::Tensor;
 
 constexpr int kFormat = 1;
+constexpr char kForget[] = "forget_outputs";
 constexpr DLDevice kCpu{kDLCPU, 0};
 
 template <typename T>
@@ -57,6 +59,28 @@ ImageSpec ReadImage(const json::Object& image) {
   };
 }
 
+template <typename T>
+std::vector<T> ReadList(const json::Object& object, const char* key) {
+  std::vector<T> items;
+  for (const ffi::Any& item : Field<json::Array>(object, key, json::Array())) {
+    items.push_back(item.cast<T>());
+  }
+  return items;
+}
+
+Axis ReadAxis(const json::Object& axis, int64_t typical) {
+  return {
+      .name = Field<std::string>(axis, "name", ""),
+      .min = Field<int64_t>(axis, "min", typical),
+      .max = Field<int64_t>(axis, "max", typical),
+      .step = std::max<int64_t>(Field<int64_t>(axis, "step", 1), 1),
+      .typical = typical,
+      .values = ReadList<int64_t>(axis, "values"),
+      .sum_of = ReadList<std::string>(axis, "sum_of"),
+      .plus = Field<int64_t>(axis, "plus", 0),
+  };
+}
+
 std::vector<TensorSpec> ReadSpecs(const json::Array& list) {
   std::vector<TensorSpec> specs;
   for (const ffi::Any& item : list) {
@@ -67,6 +91,12 @@ std::vector<TensorSpec> ReadSpecs(const json::Array& list) {
     spec.element_size = (ffi::StringToDLDataType(spec.dtype).bits + 7) / 8;
     for (const ffi::Any& length : Field<json::Array>(object, "shape")) {
       spec.shape.push_back(length.cast<int64_t>());
+    }
+    const auto dims = Field<json::Array>(object, "dims", json::Array());
+    for (size_t i = 0; i < spec.shape.size(); ++i) {
+      const bool open = i < dims.size() && dims[i] != nullptr;
+      spec.axes.push_back(
+          ReadAxis(open ? dims[i].cast<json::Object>() : json::Object(), spec.shape[i]));
     }
     if (object.count("image") != 0) spec.image = ReadImage(Field<json::Object>(object, "image"));
   }
@@ -115,6 +145,7 @@ Description ReadDescription(const Library& library) {
       .backend = Field<std::string>(root, "backend", "cpu"),
       .notice = Field<std::string>(root, "notice", ""),
       .threads = std::clamp(Field<int>(root, "threads", 0), 0, kMaxThreads),
+      .random = Field<bool>(root, "random", false),
       .inputs = ReadSpecs(Field<json::Array>(root, "inputs")),
       .outputs = ReadSpecs(Field<json::Array>(root, "outputs")),
       .engine = ReadTexts(Field<json::Object>(root, "engine", json::Object())),
@@ -127,6 +158,22 @@ ffi::Function FunctionOf(const ffi::Module& module, const std::string& name) {
   throw Failure(CD_ERROR_LOAD, "it has no function " + name);
 }
 
+// The virtual machine holds on to its latest result until it has another. This gives it a function
+// that returns nothing, unless the compiler did.
+void AddForgetFunction(ffi::Module module) {
+  auto& executable = dynamic_cast<vm::VMExecutable&>(*module.operator->());
+  if (!executable.func_map.emplace(kForget, executable.func_table.size()).second) return;
+  vm::VMFuncInfo& function = executable.func_table.emplace_back();
+  function.kind = vm::VMFuncInfo::FuncKind::kVMFunc;
+  function.name = kForget;
+  function.start_instr = static_cast<vm::Index>(executable.instr_offset.size());
+  function.end_instr = function.start_instr + 1;
+  function.register_file_size = 1;
+  executable.instr_offset.push_back(static_cast<vm::Index>(executable.instr_data.size()));
+  executable.instr_data.push_back(static_cast<vm::ExecWord>(vm::Opcode::Ret));
+  executable.instr_data.push_back(0);  // The register, which is empty.
+}
+
 // Handles to one file share its code and weights. They must: the code holds a single pointer to its
 // module, which a second load would overwrite and a close would then leave dangling.
 std::shared_ptr<ffi::Module> LoadShared(const Library& library) {
@@ -136,7 +183,9 @@ std::shared_ptr<ffi::Module> LoadShared(const Library& library) {
   std::erase_if(loaded, [](const auto& entry) { return entry.second.expired(); });
   std::shared_ptr<ffi::Module> module = loaded[library.get()].lock();
   if (!module) {
+    InstallWorkspaces();
     module = std::make_shared<ffi::Module>(Unpack(library));
+    AddForgetFunction(*module);
     loaded[library.get()] = module;
   }
   return module;
@@ -149,21 +198,21 @@ bool Matches(const Tensor& tensor, const TensorSpec& spec) {
                     [](int64_t stated, int64_t real) { return stated < 0 || stated == real; });
 }
 
-// A tensor like `like` in the caller's memory.
-Tensor Borrow(const Tensor& like, void* data) {
+// A tensor in memory that it does not own.
+Tensor Borrow(const ffi::Shape& shape, DLDataType type, void* data) {
   struct Borrowed {
     void AllocData(DLTensor* tensor) { tensor->data = data; }
     void FreeData(DLTensor*) {}
     void* data;
   };
-  return Tensor::FromNDAlloc(Borrowed{data}, like.Shape(), like->dtype, kCpu);
+  return Tensor::FromNDAlloc(Borrowed{data}, shape, type, kCpu);
 }
 
 // The model's main function, in a virtual machine of its own.
 class Machine {
  public:
   Machine(const Library& library, const Description& description, DLDevice device)
-      : description_(description), executable_(LoadShared(library)) {
+      : description_(description), device_(device), executable_(LoadShared(library)) {
     using tvm::runtime::memory::kNaive;
     using tvm::runtime::memory::kPooled;
     const auto machine = FunctionOf(*executable_, "vm_load_executable")().cast<ffi::Module>();
@@ -172,16 +221,39 @@ class Machine {
     FunctionOf(machine, "vm_initialization")(int{device.device_type}, 0, allocator, int{kDLCPU}, 0,
                                              int{kPooled});
     main_ = FunctionOf(machine, "main");
-    if (device.device_type == kDLCPU) {
-      allocator_.Attach(*executable_, machine);
+    forget_ = FunctionOf(machine, kForget);
+    if (device.device_type == kDLCPU) allocator_.Attach(*executable_, machine);
+    const size_t count = description.inputs.size();
+    blocks_.resize(count);
+    inputs_.resize(count);
+    given_.resize(count);
+    arguments_.resize(count);
+    for (size_t index = 0; index < count; ++index) Shape(index, description.inputs[index].shape);
+    if (description.random) {
+      random_ = Tensor::Empty({2}, {kDLUInt, 64, 1}, device);
+      arguments_.emplace_back(random_);
+    }
+  }
+
+  void Shape(size_t index, std::span<const int64_t> sizes) {
+    const TensorSpec& spec = description_.inputs[index];
+    const ffi::Shape shape(sizes.begin(), sizes.end());
+    const DLDataType type = ffi::StringToDLDataType(spec.dtype);
+    const size_t size = ByteCount(sizes, spec.element_size);
+    if (device_.device_type == kDLCPU) {
+      blocks_[index].Reserve(size);
+      inputs_[index] = Borrow(shape, type, blocks_[index].data());
     } else {
-      forget_ = FunctionOf(machine, "forget_outputs");
+      inputs_[index] = Tensor::Empty(shape, type, device_);
     }
-    for (const TensorSpec& spec : description.inputs) {
-      inputs_.push_back(Tensor::Empty(spec.shape, ffi::StringToDLDataType(spec.dtype), device));
-    }
-    given_ = inputs_;
-    arguments_.assign(given_.begin(), given_.end());
+    arguments_[index] = given_[index] = inputs_[index];
+  }
+
+  // For the CPU.
+  Tensor Copy(const Tensor& tensor) {
+    Tensor copy = allocator_.NewTensor(tensor.Shape(), tensor->dtype);
+    copy.CopyFrom(tensor);
+    return copy;
   }
 
   std::vector<Tensor>& inputs() { return inputs_; }
@@ -193,18 +265,27 @@ class Machine {
       if (data == nullptr) {
         given_[index] = inputs_[index];
       } else if (data != given_[index]->data) {
-        given_[index] = Borrow(inputs_[index], data);
+        given_[index] = Borrow(inputs_[index].Shape(), inputs_[index]->dtype, data);
       }
       arguments_[index] = given_[index];
     }
     allocator_.StartRun(bound.outputs);
   }
 
-  std::vector<Tensor> Run() {
+  std::vector<Tensor> Run(const RandomState& random) {
+    if (random_.defined()) random_.CopyFromBytes(&random, sizeof random);
     ffi::Any result;
-    main_.CallPacked(arguments_.data(), static_cast<int>(arguments_.size()), &result);
+    try {
+      main_.CallPacked(arguments_.data(), static_cast<int>(arguments_.size()), &result);
+    } catch (...) {
+      // Bad data may have asked for far more memory than good data will.
+      forget_();
+      allocator_.Clear();
+      DropWorkspaces();
+      throw;
+    }
     // Or else the next run would get other buffers, and Vulkan would record it afresh.
-    if (forget_ != nullptr) forget_();
+    forget_();
 
     using Tuple = ffi::Array<ffi::Any>;
     const Tuple values = result.as<Tensor>() ? Tuple{result} : result.cast<Tuple>();
@@ -226,11 +307,14 @@ class Machine {
 
  private:
   const Description& description_;
+  const DLDevice device_;
   const std::shared_ptr<ffi::Module> executable_;
-  OutputAllocator allocator_;  // Before the functions: the machine keeps its latest outputs.
+  OutputAllocator allocator_;  // Before the functions, so that it outlives the machine.
   ffi::Function main_;
   ffi::Function forget_;
+  std::vector<Block> blocks_;  // The inputs' memory, on the CPU.
   std::vector<Tensor> inputs_;
+  Tensor random_;
   std::vector<Tensor> given_;  // Each is the input's own tensor, or the caller's memory.
   std::vector<ffi::AnyView> arguments_;
 };
@@ -248,6 +332,10 @@ struct PoolUse {
 class MachineModel : public Model {
  public:
   const Description& description() const override { return description_; }
+
+  void SetInputShape(size_t index, std::span<const int64_t> shape) override {
+    machine_.Shape(index, shape);
+  }
 
   const int64_t* OutputShape(size_t index) const override { return outputs_[index]->shape; }
 
@@ -282,9 +370,9 @@ class CpuModel final : public MachineModel {
   void Run(const Bindings& bound) override {
     outputs_.clear();  // First, so that this run can reuse their memory.
     machine_.Bind(bound);
-    outputs_ = machine_.Run();
+    outputs_ = machine_.Run(bound.random);
     for (size_t index = 0; index < outputs_.size(); ++index) {
-      if (IsBorrowed(index, bound)) outputs_[index] = outputs_[index].CopyTo(kCpu);
+      if (IsBorrowed(index, bound)) outputs_[index] = machine_.Copy(outputs_[index]);
     }
   }
 
@@ -323,7 +411,7 @@ class GpuModel final : public MachineModel {
     CopyBoundInputs(bound);
     const std::lock_guard lock(gpu_.running);
     outputs_.clear();
-    const std::vector<Tensor> results = machine_.Run();
+    const std::vector<Tensor> results = machine_.Run(bound.random);
     for (const Tensor& result : results) {
       const bool here = result->device.device_type == kDLCPU;
       outputs_.push_back(here ? result : Tensor::Empty(result.Shape(), result->dtype, kCpu));

@@ -10,7 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "axes.h"
 #include "crossdeploy.h"
+#include "failure.h"
 #include "image.h"
 
 namespace crossdeploy {
@@ -19,7 +21,8 @@ struct TensorSpec {
   std::string name;
   std::string dtype;
   size_t element_size;
-  std::vector<int64_t> shape;
+  std::vector<int64_t> shape;  // An input's typical sizes. In an output, -1 where they vary.
+  std::vector<Axis> axes;
   std::optional<ImageSpec> image;  // Set for an input that takes frames.
 };
 
@@ -30,6 +33,7 @@ struct Description {
   std::string backend;
   std::string notice;
   int threads;
+  bool random;  // Whether `main` takes a RandomState after the inputs.
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
   std::map<std::string, std::string> engine;  // Empty unless a vendor's runtime runs the model.
@@ -48,10 +52,17 @@ struct Binding {
   size_t size = 0;
 };
 
-// One for each input and each output.
+// What decides the numbers that a run's random operators draw.
+struct RandomState {
+  uint64_t seed;
+  uint64_t run;  // How many have succeeded since the seed was set.
+};
+
+// What a run is given: a binding for each input and each output, and the random state.
 struct Bindings {
   std::span<const Binding> inputs;
   std::span<const Binding> outputs;
+  RandomState random;
 };
 
 // Failures are exceptions. Indices, sizes and the order of calls are the caller's to check.
@@ -60,6 +71,10 @@ class Model {
   virtual ~Model() = default;
 
   virtual const Description& description() const = 0;
+  // The shape is one that the input's axes allow. Its data is lost, unless this throws.
+  virtual void SetInputShape(size_t, std::span<const int64_t>) {
+    throw Failure(CD_ERROR_UNSUPPORTED, "its back end takes only the shapes that it starts with");
+  }
   virtual void SetInput(size_t index, const void* data, size_t size) = 0;
   // Where an input may be written in place of SetInput, or null if it is not in the CPU's memory.
   virtual void* InputMemory(size_t) { return nullptr; }

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <map>
 
+#include "block_pool.h"
 #include "model.h"
 
 namespace crossdeploy {
@@ -62,7 +63,7 @@ inline std::vector<int> FindOutputRequests(const vm::VMExecutable& executable) {
   return {};
 }
 
-// Hands out bound buffers, and leaves all other requests to the machine's own allocator.
+// Hands out bound buffers, and takes all other storage from a pool of the handle's own.
 class OutputAllocator final : public memory::Allocator {
  public:
   OutputAllocator() : Allocator(memory::kPooled) {}
@@ -71,43 +72,59 @@ class OutputAllocator final : public memory::Allocator {
   void Attach(const tvm::ffi::Module& executable, tvm::ffi::Module machine) {
     requests_ = FindOutputRequests(dynamic_cast<const vm::VMExecutable&>(*executable.operator->()));
     auto& allocators = dynamic_cast<vm::VirtualMachine&>(*machine.operator->()).allocators;
-    pool_ = allocators.front();
+    shared_ = allocators.front();
     std::fill(allocators.begin(), allocators.end(), this);
   }
 
   void StartRun(std::span<const Binding> outputs) {
     outputs_ = outputs;
     count_ = 0;
+    pool_.StartRun();
   }
 
+  // A tensor in the pool's memory.
+  tvm::runtime::Tensor NewTensor(const tvm::ffi::Shape& shape, DLDataType type) {
+    const size_t size = SizeOf(shape, type);
+    const memory::Storage storage({pool_.Take(size), size, {kDLCPU, 0}, memory::kPooled}, this);
+    return storage->AllocTensor(0, shape, type);
+  }
+
+  // This form is for the machine's table of sizes, which TVM gives back to its own allocator.
   memory::Buffer Alloc(DLDevice device, size_t size, size_t alignment, DLDataType type) override {
-    return pool_->Alloc(device, size, alignment, type);
+    return shared_->Alloc(device, size, alignment, type);
   }
 
   // Only vm.builtin.alloc_storage calls this form.
   memory::Buffer Alloc(DLDevice device, tvm::ffi::Shape shape, DLDataType type,
-                       const std::string& scope) override {
+                       const std::string&) override {
     const int request = count_++;
-    const size_t size = tvm::ffi::GetDataSize(shape.Product(), type);
+    const size_t size = SizeOf(shape, type);
     for (size_t index = 0; index < std::min(requests_.size(), outputs_.size()); ++index) {
       const Binding& output = outputs_[index];
       if (requests_[index] == request && output.data != nullptr && size <= output.size) {
         return {output.data, output.size, device, kCallers};
       }
     }
-    return pool_->Alloc(device, shape, type, scope);
+    return {pool_.Take(size), size, device, memory::kPooled};
   }
 
   void Free(const memory::Buffer& buffer) override {
-    if (buffer.alloc_type != kCallers) pool_->Free(buffer);
+    if (buffer.alloc_type != kCallers) pool_.Give(buffer.data);
   }
 
-  size_t UsedMemory() const override { return pool_->UsedMemory(); }
+  void Clear() override { pool_.Trim(); }
+
+  size_t UsedMemory() const override { return pool_.capacity(); }
 
  private:
   static constexpr auto kCallers = memory::kNaive;  // Marks a buffer that is not from the pool.
 
-  Allocator* pool_ = nullptr;
+  static size_t SizeOf(const tvm::ffi::Shape& shape, DLDataType type) {
+    return ByteCount({shape.data(), shape.size()}, (type.bits * type.lanes + 7) / 8);
+  }
+
+  Allocator* shared_ = nullptr;
+  BlockPool pool_;
   std::vector<int> requests_;
   std::span<const Binding> outputs_;
   int count_ = 0;

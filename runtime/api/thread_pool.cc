@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "cores.h"
+#include "workspace.h"
 
 namespace crossdeploy {
 namespace {
@@ -79,6 +80,7 @@ struct Job {
     const bool outer = std::exchange(in_task, true);
     const bool failed = task(index, &group, closure) != 0;
     in_task = outer;
+    if (failed && index != 0) DropWorkspaces();  // Task 0 is inside the kernel that launched it.
     if (failed && !any_failed.exchange(true)) TVMFFIErrorMoveFromRaised(&error);
   }
 

@@ -32,7 +32,7 @@ extern "C" {
 typedef int cd_status;
 enum {
   CD_OK = 0,
-  CD_ERROR_ARGUMENT = 1,    /* a null pointer, an index out of range, or a wrong size */
+  CD_ERROR_ARGUMENT = 1,    /* a null pointer, an index out of range, or a wrong size or shape */
   CD_ERROR_LOAD = 2,        /* the file is missing, damaged, or not a model */
   CD_ERROR_UNSUPPORTED = 3, /* this CPU, GPU or version of the library cannot run the model */
   CD_ERROR_STATE = 4,       /* a run before every input is set, or an output before a run */
@@ -52,6 +52,17 @@ typedef struct cd_tensor_info {
   const int64_t* shape; /* -1 for a dimension that only a run can tell */
   size_t size;          /* of all the data, in bytes; 0 while a dimension is -1 */
 } cd_tensor_info;
+
+/* The sizes that an input's axis may have: min, min + step, ... max, or else those in `values`. */
+typedef struct cd_axis_info {
+  const char* name; /* of the dimension, or "" if the size is fixed */
+  int64_t min;
+  int64_t max;
+  int64_t step;
+  int64_t typical;    /* the size that it starts at */
+  size_t value_count; /* 0 unless the model file lists the sizes */
+  const int64_t* values;
+} cd_axis_info;
 
 /* The GPU that a model runs on. The counts are for the whole process. */
 typedef struct cd_gpu_info {
@@ -151,9 +162,13 @@ CD_API const cd_gpu_info* cd_model_gpu(cd_model* model);
 CD_API size_t cd_model_input_count(const cd_model* model);
 CD_API size_t cd_model_output_count(const cd_model* model);
 
-/* NULL if the index is out of range. Each successful run updates an output's shape and size. */
+/* NULL if the index is out of range. cd_model_set_input_shape updates an input's shape and size,
+ * and each successful run updates an output's. */
 CD_API const cd_tensor_info* cd_model_input_info(const cd_model* model, size_t index);
 CD_API const cd_tensor_info* cd_model_output_info(const cd_model* model, size_t index);
+
+/* NULL if the index or the axis is out of range. */
+CD_API const cd_axis_info* cd_model_input_axis(const cd_model* model, size_t index, size_t axis);
 
 /* Store the index of the input or output called `name`. If there is none, they give
  * CD_ERROR_ARGUMENT, and the message lists the names. */
@@ -169,6 +184,16 @@ CD_API const char* cd_model_label(const cd_model* model, size_t index);
  * is the board file's count or else one for each big core. It may change between runs. */
 CD_API cd_status cd_model_set_threads(cd_model* model, int count);
 CD_API int cd_model_threads(const cd_model* model);
+
+/* Restarts the model's random operators. The same seed gives the same series of runs. It starts as
+ * 0, and has no effect on a model that has no such operator. */
+CD_API cd_status cd_model_set_seed(cd_model* model, uint64_t seed);
+
+/* Chooses an input's sizes, among those that the model file's `dims` allow. A new shape leaves the
+ * input neither set nor bound. The shape that it has already, or a failure, changes nothing.
+ * Inputs that share a dimension must agree on it by the next run, which checks that. */
+CD_API cd_status cd_model_set_input_shape(cd_model* model, size_t index, const int64_t* shape,
+                                          size_t rank);
 
 /* `size` must equal the input's. The input keeps its value until it is set again. */
 CD_API cd_status cd_model_set_input(cd_model* model, size_t index, const void* data, size_t size);

@@ -65,11 +65,24 @@ static void assign_inputs(const cd_model* model, const Options* options, const c
   }
 }
 
+static bool has_open_axes(const cd_model* model, size_t index) {
+  for (size_t axis = 0; axis < cd_model_input_info(model, index)->rank; ++axis) {
+    if (*cd_model_input_axis(model, index, axis)->name != '\0') return true;
+  }
+  return false;
+}
+
 static void set_array(cd_model* model, size_t index, FILE* file, const char* path) {
   const cd_tensor_info* input = cd_model_input_info(model, index);
-  void* data = allocate(input->size, 1);
+  NpyHeader header;
   Text problem;
-  if (!npy_read(file, input, data, &problem)) {
+  const bool has_header = npy_read_header(file, &header, &problem);
+  if (has_header && has_open_axes(model, index) &&
+      cd_model_set_input_shape(model, index, header.shape, header.rank) != CD_OK) {
+    fail("%s: %s", path, cd_last_error());
+  }
+  void* data = allocate(input->size, 1);
+  if (!has_header || !npy_read_data(file, &header, input, data, &problem)) {
     fail("%s: input %s expects %s, but %s", path, input->name, npy_describe(input).text,
          problem.text);
   }
@@ -125,7 +138,9 @@ static void save_output(const cd_model* model, size_t index, const char* folder)
   free(data);
 }
 
-static double timed_run(cd_model* model) {
+/* Every run draws the same numbers, so that --repeat and --warmup do not change the outputs. */
+static double timed_run(cd_model* model, uint64_t seed) {
+  check(cd_model_set_seed(model, seed));
   struct timespec start, end;
   clock_gettime(CLOCK_MONOTONIC, &start);
   check(cd_model_run(model));
@@ -157,8 +172,8 @@ int main(int argc, char** argv) {
   if (options.output_dir != NULL) make_folder(options.output_dir);
 
   double* times = allocate((size_t)options.repeat, sizeof *times);
-  for (int i = 0; i < options.warmup; ++i) check(cd_model_run(model));
-  for (int i = 0; i < options.repeat; ++i) times[i] = timed_run(model);
+  for (int i = 0; i < options.warmup; ++i) timed_run(model, options.seed);
+  for (int i = 0; i < options.repeat; ++i) times[i] = timed_run(model, options.seed);
 
   if (options.output_dir != NULL) {
     for (size_t i = 0; i < cd_model_output_count(model); ++i) {

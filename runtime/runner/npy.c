@@ -6,8 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* NumPy's own limits for reading. */
-enum { kMaxRank = 64, kMaxHeader = 10000 };
+enum { kMaxHeader = 10000 }; /* NumPy's own limit */
 
 static const char kMagic[] = "\x93NUMPY";
 enum { kMagicSize = sizeof kMagic - 1 };
@@ -21,13 +20,6 @@ static const struct {
     {"u8", "uint64"}, {"f2", "float16"}, {"f4", "float32"}, {"f8", "float64"},
 };
 enum { kTypeCount = sizeof kTypes / sizeof kTypes[0] };
-
-typedef struct {
-  char descr[32]; /* such as "<f4": byte order, kind, size */
-  bool fortran_order;
-  size_t rank;
-  int64_t shape[kMaxRank];
-} Header;
 
 /* Adds to a text as far as it has room. Always false, so that a reader can return it. */
 __attribute__((format(printf, 2, 3))) static bool append(Text* to, const char* format, ...) {
@@ -87,7 +79,7 @@ static bool take_length(const char** at, int64_t* length) {
   return true;
 }
 
-static bool take_shape(const char** at, Header* header) {
+static bool take_shape(const char** at, NpyHeader* header) {
   if (!take(at, "(")) return false;
   header->rank = 0;
   while (!take(at, ")")) {
@@ -97,7 +89,7 @@ static bool take_shape(const char** at, Header* header) {
   return true;
 }
 
-static bool parse_header(const char* at, Header* header) {
+static bool parse_header(const char* at, NpyHeader* header) {
   bool has_descr = false, has_order = false, has_shape = false;
   if (!take(&at, "{")) return false;
   while (!take(&at, "}")) {
@@ -118,7 +110,8 @@ static bool parse_header(const char* at, Header* header) {
   return has_descr && has_order && has_shape;
 }
 
-static bool read_header(FILE* file, Header* header, Text* problem) {
+bool npy_read_header(FILE* file, NpyHeader* header, Text* problem) {
+  problem->text[0] = '\0';
   unsigned char start[kMagicSize + 2];
   if (fread(start, sizeof start, 1, file) != 1 || memcmp(start, kMagic, kMagicSize) != 0) {
     return append(problem, "it is not a .npy file, as numpy.save writes them");
@@ -180,23 +173,21 @@ static size_t read_column_major(FILE* file, const cd_tensor_info* tensor, unsign
   return done;
 }
 
-bool npy_read(FILE* file, const cd_tensor_info* tensor, void* data, Text* problem) {
+bool npy_read_data(FILE* file, const NpyHeader* header, const cd_tensor_info* tensor, void* data,
+                   Text* problem) {
   problem->text[0] = '\0';
-  Header header = {.rank = 0};
-  if (!read_header(file, &header, problem)) return false;
-
   const cd_tensor_info found = {
-      .dtype = type_name(header.descr), .rank = header.rank, .shape = header.shape};
+      .dtype = type_name(header->descr), .rank = header->rank, .shape = header->shape};
   bool same = strcmp(found.dtype, tensor->dtype) == 0 && found.rank == tensor->rank;
   for (size_t i = 0; same && i < found.rank; ++i) same = found.shape[i] == tensor->shape[i];
   if (!same) return append(problem, "it holds %s", npy_describe(&found).text);
 
-  const size_t size = header.fortran_order ? read_column_major(file, tensor, data)
-                                           : fread(data, 1, tensor->size, file);
+  const size_t size = header->fortran_order ? read_column_major(file, tensor, data)
+                                            : fread(data, 1, tensor->size, file);
   if (size != tensor->size) {
     return append(problem, "it ends after %zu of its %zu bytes of data", size, tensor->size);
   }
-  if (header.descr[0] == '>') reverse_each_element(data, tensor);
+  if (header->descr[0] == '>') reverse_each_element(data, tensor);
   return true;
 }
 

@@ -1,6 +1,8 @@
 #include "options.h"
 
 #include <crossdeploy.h>
+#include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +22,7 @@ static const char kUsage[] =
     "  --repeat N           timed runs (default: 1)\n"
     "  --warmup N           runs before those (default: 0)\n"
     "  --threads N          default: the board file's count, or one for each big core\n"
+    "  --seed N             for the model's random operators (default: 0)\n"
     "  --json               print one JSON object\n"
     "  --check              compare the bundle's files with its SHA256SUMS, and run nothing\n"
     "  --version            print the bundle's version, and run nothing\n"
@@ -44,6 +47,15 @@ static int to_number(const char* flag, const char* text, int least, int most) {
     fail("%s takes a whole number from %d to %d, not '%s'", flag, least, most, text);
   }
   return (int)number;
+}
+
+static uint64_t to_seed(const char* text) {
+  errno = 0;
+  const uint64_t seed = strtoull(text, NULL, 10);
+  if (errno != 0 || text[strspn(text, "0123456789")] != '\0') {
+    fail("--seed takes a whole number from 0 to %" PRIu64 ", not '%s'", UINT64_MAX, text);
+  }
+  return seed;
 }
 
 Options parse_options(int argc, char** argv) {
@@ -76,6 +88,8 @@ Options parse_options(int argc, char** argv) {
       options.warmup = to_number("--warmup", value, 0, kMaxRuns);
     } else if ((value = take_value(&word, "--threads"))) {
       options.threads = to_number("--threads", value, 0, kMaxThreads);
+    } else if ((value = take_value(&word, "--seed"))) {
+      options.seed = to_seed(value);
     } else {
       fail("unknown option '%s'; --help lists them", *word);
     }

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 typedef struct {
   const char* model;   /* or NULL */
@@ -12,6 +13,7 @@ typedef struct {
   int repeat;
   int warmup;
   int threads;
+  uint64_t seed;
   bool json;
   bool devices;
   bool check;

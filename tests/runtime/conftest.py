@@ -10,6 +10,7 @@ from crossdeploy.device.qemu import Qemu
 from crossdeploy.provision.lock import Lock
 from crossdeploy.provision.store import Store
 from runtime.bundles import Built, colors_model, lookup_model, pick_model, sum_model, types_model
+from runtime.sized_models import sized_bundle
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +44,11 @@ def colors(shared):
             colors_model(folder)
             lookup_model(folder)
     return shared.bundle("host", f"{folder}/colors.yaml,{folder}/lookup.yaml") / "models/colors.so"
+
+
+@pytest.fixture(scope="session")
+def sized(shared, tmp_path_factory):
+    return Built(sized_bundle(shared), platform.machine(), tmp_path_factory.mktemp("sized"))
 
 
 @pytest.fixture(scope="session")

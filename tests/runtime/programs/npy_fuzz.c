@@ -72,7 +72,9 @@ int main(int argc, char** argv) {
       for (size_t count = 1 + below(3); count--;) size = damage(bytes, size);
       FILE* file = fmemopen(bytes, size, "rb");
       Text problem;
-      const bool accepted = npy_read(file, &tensor, data, &problem);
+      NpyHeader header;
+      const bool accepted = npy_read_header(file, &header, &problem) &&
+                            npy_read_data(file, &header, &tensor, data, &problem);
       EXPECT(accepted == (problem.text[0] == '\0'));
       ++outcomes[accepted];
       fclose(file);

@@ -32,7 +32,7 @@ def draw(rng, symbols, depth):
 @pytest.mark.parametrize("seed", range(5))
 def test_random_arithmetic(seed):
     rng = random.Random(seed)
-    symbols = {"a": symbol("a", 0, 40), "b": symbol("b", 1, 9), "c": symbol("c", 5, 3000)}
+    symbols = {"a": symbol("a", 0, 40), "b": symbol("b", 1, 9), "c": symbol("c", 5, 3000 if seed else 2**40)}
     for _ in range(300):
         size, expected = draw(rng, symbols, 5)
         for _ in range(5):

@@ -34,7 +34,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class Operation:
-    """What a polynomial cannot say. A quotient's or a remainder's operands are never negative."""
+    """What a polynomial cannot say. A dividend can be negative only if its range passes 32 bits."""
 
     operator: Operator
     left: Size
@@ -51,9 +51,10 @@ class Operation:
     def bounds(self) -> Range:
         (low, high), (other_low, other_high) = bounds(self.left), bounds(self.right)
         if self.operator == "quotient":
-            return max(low, 0) // max(other_high, 1), high // max(other_low, 1)
+            corners = [a // max(b, 1) for a in (low, high) for b in (other_low, other_high)]
+            return min(corners), max(corners)
         if self.operator == "remainder":
-            return 0, max(min(high, other_high - 1), 0)
+            return 0, max(min(high, other_high - 1) if low >= 0 else other_high - 1, 0)
         pick = min if self.operator == "min" else max
         return pick(low, other_low), pick(high, other_high)
 
@@ -321,8 +322,9 @@ def _divide(dividend: Size, divisor: Size) -> tuple[Size, Size]:
         whole, rest = 0, dividend
     # Machines round a negative quotient the other way, so the dividend is lifted above zero first.
     lift = -(least(rest) // max(least(divisor), 1)) if least(rest) < 0 or isinstance(divisor, int) else 0
+    lift = lift if least(rest) > -(2**31) else 0  # such a lift could overflow
     whole, rest = whole - lift, rest + lift * divisor
-    if rest == 0 or greatest(rest - divisor) < 0:
+    if rest == 0 or (least(rest) >= 0 and greatest(rest - divisor) < 0):
         return whole, rest
     common = 1
     if isinstance(divisor, int):

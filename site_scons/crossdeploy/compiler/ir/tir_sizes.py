@@ -13,8 +13,8 @@ from crossdeploy.core import sizes
 from crossdeploy.core.sizes import Atom, Size, Symbol, bits, terms_of
 
 _OPERATIONS = {"quotient": tirx.Div, "remainder": tirx.Mod, "min": tirx.Min, "max": tirx.Max}
-# TVM reasons about shapes only in terms of the division that rounds down.
-_IN_SHAPES = _OPERATIONS | {"quotient": tirx.FloorDiv, "remainder": tirx.FloorMod}
+# These are slower, but right below zero, and TVM reasons about shapes only in terms of them.
+_ROUNDING_DOWN = _OPERATIONS | {"quotient": tirx.FloorDiv, "remainder": tirx.FloorMod}
 _READINGS: dict[type, Callable[[Size, Size], Size]] = {
     tirx.Add: operator.add,
     tirx.Sub: operator.sub,
@@ -48,7 +48,7 @@ def operation_to_tir(atom: Atom, known: Callable[[Atom], Any]) -> Any:
     if atom.operator in ("quotient", "remainder") and not isinstance(atom.right, int):
         # A divisor is 0 only where a tensor is empty, and then the result is not used.
         right = tirx.Max(right, tirx.IntImm(f"int{width}", 1))
-    return _OPERATIONS[atom.operator](left, right)
+    return (_OPERATIONS if sizes.least(atom.left) >= 0 else _ROUNDING_DOWN)[atom.operator](left, right)
 
 
 def _sum(size: Size, value: Callable[[Atom], Any], dtype: str) -> Any:
@@ -83,7 +83,7 @@ class SizeVariables:
     def expression(self, size: Size) -> Any:
         def value(atom: Atom) -> Any:
             if not isinstance(atom, Symbol):
-                return _IN_SHAPES[atom.operator](self.expression(atom.left), self.expression(atom.right))
+                return _ROUNDING_DOWN[atom.operator](self.expression(atom.left), self.expression(atom.right))
             if atom.name not in self._variables:
                 self._declared[atom.name] = atom
                 self._know(tirx.Var(atom.name, "int64"))

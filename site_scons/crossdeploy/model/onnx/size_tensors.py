@@ -110,7 +110,10 @@ class SizeTensors:
 
     def _atom(self, atom: Atom) -> str:
         if not isinstance(atom, Symbol):
-            return self._node(_OPERATORS[atom.operator], [self._tensor(atom.left), self._tensor(atom.right)])
+            left, right = self._tensor(atom.left), self._tensor(atom.right)
+            if atom.operator == "quotient" and sizes.least(atom.left) < 0:  # Div rounds towards zero
+                left = self._node("Sub", [left, self._node("Mod", [left, right])])
+            return self._node(_OPERATORS[atom.operator], [left, right])
         if atom.name in self._elements:
             tensor, index = self._elements[atom.name]
             return self._node("Gather", [tensor.name, self._numbers(index)])

@@ -138,11 +138,11 @@ def test_settings_that_do_not_fit_the_input(tmp_path, settings, words):
     assert words in message and "tiny.yaml:3:" in message
 
 
-def test_an_input_that_decides_a_shape_asks_for_its_value(tmp_path):
-    model = make_model([node("Reshape", "x to", "y")], {"x": [2, 3], "to": ([2], np.int64)}, ["y"])
+def test_an_input_that_decides_axes_asks_for_its_value(tmp_path):
+    model = make_model([node("Unsqueeze", "x to", "y")], {"x": [2, 3], "to": ([2], np.int64)}, ["y"])
     assert "give a 'value' to the input that decides it ('to')" in refusal(write_model(tmp_path, "m", model))
-    (y,) = model_steps.assert_agrees(write_model(tmp_path, "m", model, "inputs: {to: {value: [3, -1]}}"))
-    assert y.shape == (3, 2)
+    (y,) = model_steps.assert_agrees(write_model(tmp_path, "m", model, "inputs: {to: {value: [1, -1]}}"))
+    assert y.shape == (2, 1, 3, 1)
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import onnx
 import pytest
 from onnx import helper
 
-from crossdeploy.core.errors import UserError
 from support import model_steps
 from support.models import detector, make_model, node, seeded, write_model
 
@@ -231,9 +230,3 @@ def test_files_that_onnx_runtime_quantised(tmp_path, form):
     found = model_steps.compiled(planned)[0]([np.load(planned.sample.path / "0.npy")])
     assert model_steps.verdict_on(planned, found).cosine > 0.9999
     assert not model_steps.verdict_on(planned, [found[0][:, ::-1]]).passed
-
-
-def test_a_sequence_too_long_to_unroll_is_refused_at_once(tmp_path):
-    weights = {"w": seeded()(1, 2, 2), "r": seeded()(1, 2, 2)}
-    with pytest.raises(UserError, match="more than 2048 steps"):
-        agrees(tmp_path, [node("RNN", "x w r", "y", hidden_size=2)], {"x": [100_000, 1, 2]}, "y", weights)

@@ -11,11 +11,13 @@ from crossdeploy.compiler.codegen.library import FINISHED, KernelCall, KernelLib
 from crossdeploy.compiler.codegen.lowering import Lowering
 from crossdeploy.compiler.frontend.converters.reductions import LOOPS
 from crossdeploy.compiler.frontend.layers import layers_of
+from crossdeploy.compiler.frontend.loops import turns_of
 from crossdeploy.compiler.frontend.outputs import changed_outputs
 from crossdeploy.compiler.frontend.reader import RelaxReader
 from crossdeploy.compiler.ir.nodes import Node
 from crossdeploy.compiler.passes import fusion
 from crossdeploy.compiler.passes.attention import join_attention
+from crossdeploy.core.errors import UserError
 from crossdeploy.model.onnx.values import Unsupported
 
 
@@ -28,6 +30,7 @@ def use_kernels(
     """Put calls of our kernels in the place of every operator that they cover."""
     module = relax.transform.ToNonDataflow()(module).clone()
     helpers = relax.BlockBuilder()
+    turns = turns_of(module)
     layers: dict[relax.Var, str] = {}
 
     def rewrite(sequence: relax.SeqExpr) -> relax.SeqExpr:
@@ -43,6 +46,8 @@ def use_kernels(
                 ]
                 binding = relax.VarBinding(binding.var, relax.If(value.cond, *branches))
                 library.calls[binding.var] = KernelCall("if", ())
+            elif isinstance(value, relax.Call) and value.op in turns:
+                library.calls[binding.var] = KernelCall("loop", (layer,))
             elif isinstance(binding, relax.VarBinding):
                 value = guards.lower(helpers, value, layer, library.reports_errors)
                 binding = relax.VarBinding(binding.var, value)
@@ -52,6 +57,11 @@ def use_kernels(
         nodes = join_attention(nodes) if library.traits.joins_attention else nodes
         return relax.SeqExpr([relax.BindingBlock(lowering(nodes).bindings())], sequence.body)
 
+    for var, turn in turns.items():
+        if not library.traits.branches:
+            cause = "only a CPU runs a loop or a branch whose sizes are decided at run time"
+            raise UserError(cause, "build the model for the CPU, or end it earlier with 'outputs'")
+        module[var] = relax.Function(turn.params, rewrite(turn.body), turn.ret_ty, turn.is_pure, turn.attrs)
     main = module["main"]
     body, result_type = rewrite(main.body), main.ret_ty
     if instrument:

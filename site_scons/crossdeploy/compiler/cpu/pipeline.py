@@ -4,6 +4,7 @@ import tvm
 from tvm import relax, tirx
 
 from crossdeploy.compiler.codegen.library import Chooser, KernelCall
+from crossdeploy.compiler.codegen.loops import build_with_loops
 from crossdeploy.compiler.codegen.pipeline import loop_pipeline, schedule_the_rest, use_kernels
 from crossdeploy.compiler.cpu import generic, stopwatch
 from crossdeploy.compiler.cpu.lowering import CpuLibrary, CpuLowering
@@ -48,7 +49,7 @@ def build(
             module = stage(module)
             if on_stage:
                 on_stage(name, module)
-    return relax.build(module, target, relax_pipeline=None, tir_pipeline=_LOOP_PIPELINE)
+    return build_with_loops(module, target, _LOOP_PIPELINE)
 
 
 tirx.register_tir_pipeline(_LOOP_PIPELINE, loop_pipeline)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import itertools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,6 +19,7 @@ from crossdeploy.compiler.frontend import guarded
 from crossdeploy.compiler.frontend.converters import CONVERTERS, IN_FLOAT32
 from crossdeploy.compiler.frontend.converters.narrow_types import carrier
 from crossdeploy.compiler.frontend.layers import named_weight, with_layers
+from crossdeploy.compiler.frontend.loops import convert_loop
 from crossdeploy.compiler.frontend.open_shapes import OpenShapes
 from crossdeploy.compiler.frontend.outputs import static_shape
 from crossdeploy.compiler.frontend.random_numbers import RandomNumbers
@@ -50,7 +53,7 @@ def import_model(
     model: onnx.ModelProto, converters: Mapping[str, Function]
 ) -> tuple[tvm.IRModule | None, dict[str, str]]:
     """Return the module, or else why each node was refused."""
-    return _Importer(model, converters).run()
+    return Importer(model, converters).run()
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
@@ -69,9 +72,8 @@ def _cannot_compile(inputs: list[Any]) -> Unsupported:
     return Unsupported(f"it cannot be compiled for {shown}{unknown}")
 
 
-class _Importer:
+class Importer:
     def __init__(self, model: onnx.ModelProto, converters: Mapping[str, Function]) -> None:
-        self.graph = model.graph
         self.opset = opsets_of(model)[""]
         self.problems = problems_of(model)
         self.custom = converters
@@ -79,10 +81,15 @@ class _Importer:
         self.parser = onnx_frontend.ONNXGraphImporter({}, "float32")
         self.sizes = Sizes()
         self.ranges = ValueRanges()
-        self.random = RandomNumbers(self.graph)
+        self.random = RandomNumbers(model.graph)
         self.layers: dict[str, str] = {}
         self.builder = relax.BlockBuilder()
         self.shapes = OpenShapes(model, self.builder)
+        self._loops = itertools.count()
+        self._start(model.graph)
+
+    def _start(self, graph: onnx.GraphProto) -> None:
+        self.graph = graph
         self.types = {
             item.name: item.type for item in (*self.graph.input, *self.graph.value_info, *self.graph.output)
         }
@@ -93,38 +100,57 @@ class _Importer:
         }
 
     def run(self) -> tuple[tvm.IRModule | None, dict[str, str]]:
-        refused = {}
         parameters = [self._variable(item.name) for item in self.graph.input]
         everything = [*parameters, *self.random.parameters]
         with self.builder.function("main", everything, {"num_input": len(everything)}):
             with self.builder.dataflow():
                 self._take_inputs(parameters)
-                for node in self.graph.node:
-                    if node.name.startswith(SIZE_NODE):
-                        continue
-                    try:
-                        self._add(node)
-                    except Unsupported as error:
-                        refused[node.name] = str(error)
-                    # Stand-ins for a refused node's results let the nodes after it be tried.
-                    for name in node.output:
-                        if name not in self.tensors and (expected := self._expected(name)):
-                            kind = relax.TensorType(self.shapes.expressions(expected[0]), expected[1])
-                            self.tensors[name] = relax.Var("refused", kind)
-                outputs = [] if refused else [self._tensor(item.name) for item in self.graph.output]
+                refused = self.add_all(self.graph.node)
+                outputs = [] if refused else [self.tensor(item.name) for item in self.graph.output]
                 result = self.builder.emit_output(outputs[0] if len(outputs) == 1 else relax.Tuple(outputs))
             self.builder.emit_func_output(result)
         if refused:
             return None, refused
         return self.shapes.variables.noted_in(with_layers(self.builder.get(), self.layers)), refused
 
+    def add_all(self, nodes: Iterable[onnx.NodeProto]) -> dict[str, str]:
+        """Return why each node was refused, of those that were."""
+        refused = {}
+        for node in nodes:
+            if node.name.startswith(SIZE_NODE):
+                continue
+            try:
+                self._add(node)
+            except Unsupported as error:
+                refused[node.name] = str(error)
+            # Stand-ins for a refused node's results let the nodes after it be tried.
+            for name in node.output:
+                if name not in self.tensors and (expected := self.expected(name)):
+                    kind = relax.TensorType(self.shapes.expressions(expected[0]), expected[1])
+                    self.tensors[name] = relax.Var("refused", kind)
+        return refused
+
+    def inside(self, body: onnx.GraphProto) -> Importer:
+        """Return an importer for a loop's body, which knows the same sizes."""
+        inner = copy.copy(self)
+        inner.sizes, inner.ranges, inner.layers = Sizes(), ValueRanges(), {}
+        inner._start(body)
+        return inner
+
+    def function_name(self) -> str:
+        return f"loop_{next(self._loops)}"
+
+    def type_of(self, name: str) -> relax.TensorType:
+        shape, dtype = self.expected(name) or ([], "")
+        return relax.TensorType(self.shapes.expressions(shape), dtype)
+
     def _take_inputs(self, parameters: list[relax.Var]) -> None:
         names = [item.name for item in self.graph.input]
-        shapes = [(self._expected(name) or ([], ""))[0] for name in names]
+        shapes = [(self.expected(name) or ([], ""))[0] for name in names]
         for name, tensor in zip(names, self.shapes.settle_inputs(parameters, shapes), strict=True):
             self.tensors[name], self.layers[tensor.name] = tensor, name
 
-    def _expected(self, name: str) -> tuple[list[Size], str] | None:
+    def expected(self, name: str) -> tuple[list[Size], str] | None:
         tensor = self.types.get(name, onnx.TypeProto()).tensor_type
         if not tensor.HasField("shape") or tensor.elem_type in (0, onnx.TensorProto.STRING):
             return None
@@ -134,7 +160,7 @@ class _Importer:
         return [size or 0 for size in dims], dtype.name
 
     def _variable(self, name: str) -> relax.Var:
-        shape, dtype = self._expected(name) or ([], "")
+        shape, dtype = self.expected(name) or ([], "")
         return relax.Var(
             re.sub(r"\W", "_", f"in_{name}", flags=re.ASCII),
             relax.TensorType(self.shapes.parameter_shape(shape), dtype),
@@ -145,11 +171,11 @@ class _Importer:
             if (
                 name in self.shapes.table.held
                 and name not in self.tensors
-                and (expected := self._expected(name))
+                and (expected := self.expected(name))
             ):
                 self.tensors[name] = self.shapes.tensor(name, *expected)
 
-    def _tensor(self, name: str) -> relax.Expr:
+    def tensor(self, name: str) -> relax.Expr:
         self._hold_sizes([name])
         value = self.tensors[name]
         if isinstance(value, tvm.ir.GenericConst) and 0 in static_shape(value.ty):
@@ -166,6 +192,9 @@ class _Importer:
         if not custom:
             if node.name in self.problems:
                 raise Unsupported(self.problems[node.name])
+            if node.op_type == "Loop" and not node.domain:
+                self._add_loop(node)
+                return
             if not self._has_converter(node):
                 raise Unsupported("there is no converter for it")
         spelt_out = self.shapes.spells_out(node) and not custom
@@ -188,7 +217,7 @@ class _Importer:
         else:
             try:
                 if node.op_type in ("AveragePool", "Conv", "MaxPool"):
-                    self.shapes.require_not_negative((self._expected(node.output[0]) or ([], ""))[0])
+                    self.shapes.require_not_negative((self.expected(node.output[0]) or ([], ""))[0])
                 if spelt_out:
                     results = self._bind(node, self.shapes.convert(node, self.tensors, _attributes(node)))
                 else:
@@ -207,6 +236,19 @@ class _Importer:
         for result in results:
             if isinstance(result, relax.Var):
                 self.layers.setdefault(result.name, node.doc_string or node.name)
+
+    def _add_loop(self, node: onnx.NodeProto) -> None:
+        sizes = self.shapes.table.held
+        if any(not (x in self.tensors or x in sizes or x.startswith(SIZE_NODE)) for x in node.input):
+            return  # it follows a refused node
+        try:
+            results = convert_loop(self, node)
+        except Unsupported:
+            raise
+        except Exception as error:
+            show_if_verbose(error)
+            raise _cannot_compile([self.tensors.get(name) for name in node.input[2:]]) from None
+        self.tensors.update(results)
 
     def _has_converter(self, node: onnx.NodeProto) -> bool:
         if node.domain:
@@ -269,7 +311,7 @@ class _Importer:
             return result
         if result.ty.shape is None:
             raise Unsupported("its result has a shape that TVM cannot work out")
-        if expected := self._expected(name):
+        if expected := self.expected(name):
             shape, dtype = static_shape(result.ty), str(result.ty.dtype)
             pairs = zip(shape, expected[0], strict=False)
             differs = any(ours not in (-1, size) and isinstance(size, int) for ours, size in pairs)

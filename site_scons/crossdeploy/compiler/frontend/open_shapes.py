@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -13,7 +14,7 @@ from crossdeploy.compiler.frontend.converters import selection
 from crossdeploy.compiler.frontend.guard_calls import AFFORDABLE, AT_MOST, EQUAL, guard_sizes
 from crossdeploy.compiler.ir.tir_sizes import SizeVariables
 from crossdeploy.core import sizes
-from crossdeploy.core.sizes import Size, greatest, least, minimum, product
+from crossdeploy.core.sizes import Size, Symbol, greatest, least, minimum, product
 from crossdeploy.model.onnx.open_sizes import LARGEST_PRODUCT, OpenSizes
 
 
@@ -26,6 +27,22 @@ class OpenShapes:
 
     def expressions(self, shape: Sequence[Size]) -> list[Any]:
         return list(map(self.variables.expression, shape))
+
+    def is_defined(self, symbol: Symbol) -> bool:
+        return symbol.name in self._bound
+
+    def defined(self) -> list[Any]:
+        """Return the variables of the symbols that have values by now."""
+        return self.expressions([self.table.parse(name) or 0 for name in sorted(self._bound)])
+
+    @contextlib.contextmanager
+    def inside(self) -> Iterator[None]:
+        """Symbols that a loop's body defines have no values after it."""
+        outer = set(self._bound)
+        try:
+            yield
+        finally:
+            self._bound = outer
 
     def parameter_shape(self, shape: Sequence[Size]) -> list[Any]:
         """A parameter's size can only be a number or a variable of its own."""

@@ -262,12 +262,30 @@ class Builder:
                 self.makers[result.name] = node
                 if self.open_rewrites:
                     self.sizes.name_unknown(result, open_dims.most_found(call))
-            node.name = self.layer if self.layer not in self.layers else f"{self.layer}/{len(self.nodes)}"
-            self.layers[node.name] = self.layer
-            self.nodes.append(node)
+            self.append(node)
             if problem:
                 self.problems[node.name] = problem
         return results
+
+    def append(self, node: onnx.NodeProto) -> None:
+        node.name = self.layer if self.layer not in self.layers else f"{self.layer}/{len(self.nodes)}"
+        if node.name in self.layers:  # by a node that has moved into a loop's body
+            node.name += f"_{len(self.layers)}"
+        self.layers[node.name] = self.layer
+        self.nodes.append(node)
+
+    def needed_for(
+        self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
+    ) -> tuple[list[onnx.NodeProto], set[str]]:
+        """Return the nodes that these tensors come from, and the names of all that they read."""
+        needed, kept = set(outputs), []
+        for node in reversed(nodes):
+            if not needed.isdisjoint(node.output):
+                kept.append(node)
+                needed.update(filter(None, node.input))
+                # A size in a result's shape must have been read, even if no node takes it as an operand.
+                needed.update(self.sizes.tensors_behind(node))
+        return kept[::-1], needed
 
     def _infer(
         self, node: onnx.NodeProto, operands: Sequence[Value | None], results: Sequence[Value | None]

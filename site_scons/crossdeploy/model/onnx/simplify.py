@@ -110,14 +110,7 @@ def _starting_scope(graph: Builder, original: onnx.GraphProto, place: object) ->
 
 
 def _drop_unused(graph: Builder, outputs: list[str]) -> set[str]:
-    needed, kept = set(outputs), []
-    for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.output):
-            kept.append(node)
-            needed.update(filter(None, node.input))
-            # A size in a result's shape must have been read, even if no node takes it as an operand.
-            needed.update(graph.sizes.tensors_behind(node))
-    graph.nodes = kept[::-1]
+    graph.nodes, needed = graph.needed_for(graph.nodes, outputs)
     return needed
 
 

@@ -6,6 +6,7 @@ by nodes that keep the file valid ONNX. The compiler passes over those, and uses
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -54,9 +55,22 @@ class SizeTensors:
     def tensors_behind(self, node: onnx.NodeProto) -> Iterator[str]:
         """Yield the tensors that define the symbols in the shapes of a node's results."""
         for name in node.output:
-            for size in (self._graph.values[name].dims if name in self._graph.values else None) or ():
-                for symbol in sizes.symbols_of(size or 0):
-                    yield (self._elements.get(symbol.name) or self._sources[symbol.name])[0].name
+            if name in self._graph.values:
+                yield from self.tensors_giving(self._graph.values[name].dims or ())
+
+    def tensors_giving(self, shape: Sequence[Size | None]) -> Iterator[str]:
+        for size in shape:
+            for symbol in sizes.symbols_of(size or 0):
+                yield (self._elements.get(symbol.name) or self._sources[symbol.name])[0].name
+
+    @contextlib.contextmanager
+    def inner_scope(self) -> Iterator[None]:
+        """Sizes that are read inside a loop's body are not known after it."""
+        outer = dict(self._read)
+        try:
+            yield
+        finally:
+            self._read = outer
 
     def read(self, value: Value, greatest: int = LARGEST_FROM_DATA) -> list[Size]:
         """Return a tensor's elements as sizes. One that the data decides counts as 0 if it is negative."""

@@ -1,13 +1,16 @@
-"""Branches and loops, flattened: every back end then sees plain data flow."""
+"""Branches and loops. Where sizes are fixed they are flattened, so every back end sees plain data flow."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 from typing import Any
 
 import numpy as np
 
 from crossdeploy.model.onnx.builder import Call, Misfit, Rewrite
+from crossdeploy.model.onnx.loops import Step, is_rolled, repeat, reverse, zeros
 from crossdeploy.model.onnx.values import NeedsConstant, Unsupported, Value, stack
 
 MAX_STEPS = 2048
@@ -24,10 +27,11 @@ def _if(call: Call) -> Any:
     if condition.constant is not None:
         return tuple(call.graph.inline(bodies[not condition.array.item()], (), call.scope))
     # The condition picks between the results of both. For a CPU, the compiler skips the one not taken.
-    branches, misfits = [], []
+    branches, misfits, checked = [], [], len(call.graph.sizes.table.spelt_out)
     for body in bodies:
         try:
-            branches.append(call.graph.inline(body, (), call.scope))
+            with call.graph.sizes.inner_scope():
+                branches.append(call.graph.inline(body, (), call.scope))
         except Misfit as error:
             branches.append([])
             misfits.append(error)
@@ -44,11 +48,65 @@ def _if(call: Call) -> Any:
     if not all(isinstance(x, Value) and x.is_known for pair in pairs for x in pair):
         raise NeedsConstant(condition)
     if any(first.dims != second.dims for first, second in pairs):
-        raise NeedsConstant(condition)
+        if not call.graph.open_rewrites or any(first.rank != second.rank for first, second in pairs):
+            raise NeedsConstant(condition)
+        return _either(call, bodies, pairs)
+    if not misfits and len(call.graph.sizes.table.spelt_out) > checked:
+        # Sizes are checked at run time, and need not fit the branch that is not taken.
+        with contextlib.suppress(Unsupported):
+            return _either(call, bodies, pairs)
     return tuple(first.where(condition.reshape(), second) for first, second in pairs)
 
 
+def _either(call: Call, bodies: list[Any], pairs: list[tuple[Value, Value]]) -> Any:
+    """Make each branch a loop of one turn or none, which puts its results in the place of the state."""
+    graph, condition = call.graph, call.operands[0].reshape()
+
+    def branch(body: Any, turn: Value, state: list[Value]) -> Step:
+        return Step(graph.inline(body, (), call.scope))
+
+    dims = [tuple(a if a == b else None for a, b in zip(x.shape, y.shape, strict=True)) for x, y in pairs]
+    state = [
+        zeros(graph, [n or 0 for n in shape], x.dtype) for shape, (x, _) in zip(dims, pairs, strict=True)
+    ]
+    for body, taken in zip(bodies, (condition, condition.apply("Not")), strict=True):
+        state = repeat(graph.constant(np.int64(1)), taken, state, functools.partial(branch, body), dims)
+    return tuple(state)
+
+
 def _loop(call: Call) -> Any:
+    if not call.graph.open_rewrites:
+        return _unrolled_loop(call)
+    limit, given, *state = call.inputs(max(len(call.operands), 2))
+    fixed = limit is None or (limit.constant is not None and (given or limit.array.item() <= MAX_STEPS))
+    ways = [_unrolled_loop, _rolled_loop] if fixed else [_rolled_loop]
+    if is_rolled(call.graph, 0, MAX_STEPS, state):
+        ways.reverse()
+    for way in ways[:-1]:
+        with contextlib.suppress(Unsupported):
+            return way(call)
+    return ways[-1](call)
+
+
+def _rolled_loop(call: Call) -> Any:
+    graph = call.graph
+    limit, given, *initial = call.inputs(max(len(call.operands), 2))
+
+    def undecided(condition: Value | None) -> Value | None:
+        always = not given or not condition or (condition.constant is not None and condition.array.item())
+        return None if always or not condition else condition.reshape()
+
+    def body(turn: Value, state: list[Value]) -> Step:
+        condition, *results = graph.inline(call.get("body"), [turn, graph.constant(True), *state], call.scope)
+        return Step(results[: len(state)], results[len(state) :], undecided(condition))
+
+    if not limit and not given:
+        raise Unsupported("it has neither a count nor a condition, so it never ends")
+    count = limit.apply("Max", 0) if limit else graph.constant(np.iinfo(np.int64).max)
+    return tuple(repeat(count, undecided(given), initial, body))
+
+
+def _unrolled_loop(call: Call) -> Any:
     graph = call.graph
     limit, given, *state = call.inputs(max(len(call.operands), 2))
     condition = given or graph.constant(True)
@@ -65,7 +123,8 @@ def _loop(call: Call) -> Any:
         if running:
             # The data decides when it ends: take every step, and keep the state from then on.
             pairs = list(zip(fresh, state, strict=True))
-            if scanned or count is None or any(isinstance(a, list) or a.shape != b.shape for a, b in pairs):
+            endless = count is None or count > MAX_STEPS
+            if scanned or endless or any(isinstance(a, list) or a.shape != b.shape for a, b in pairs):
                 raise NeedsConstant(running)
             fresh = [new.where(running.reshape(), old) for new, old in pairs]
             condition = graph.op("And", running.reshape(), condition.reshape())
@@ -82,6 +141,8 @@ def _scan(call: Call) -> Any:
     axes = call.get("scan_input_axes", [0] * count)
     backwards = call.get("scan_input_directions", [0] * count)
     steps = sequences[0].shape[axes[0]]
+    if is_rolled(call.graph, steps, MAX_STEPS, call.operands):
+        return _rolled_scan(call, state, list(zip(sequences, axes, backwards, strict=True)))
     check_steps(steps)
     scans = []
     for step in range(steps):
@@ -97,6 +158,23 @@ def _scan(call: Call) -> Any:
     backwards = call.get("scan_output_directions", [0] * len(columns))
     triples = zip(columns, axes, backwards, strict=True)
     return (*state, *(stack(column[:: -1 if back else 1], axis) for column, axis, back in triples))
+
+
+def _rolled_scan(call: Call, initial: Any, sequences: list[tuple[Value, int, int]]) -> Any:
+    steps = call.graph.sizes_value(sequences[0][0].shape[sequences[0][1]])
+
+    def body(turn: Value, state: list[Value]) -> Step:
+        items = [x.take(steps - 1 - turn if back else turn, axis) for x, axis, back in sequences]
+        results = call.graph.inline(call.get("body"), [*state, *items], call.scope)
+        return Step(results[: len(state)], results[len(state) :])
+
+    results = repeat(steps, None, initial, body)
+    stacks = results[len(initial) :]
+    axes = call.get("scan_output_axes", [0] * len(stacks))
+    backwards = call.get("scan_output_directions", [0] * len(stacks))
+    triples = zip(stacks, axes, backwards, strict=True)
+    placed = [(reverse(x) if back else x).move_axis(0, axis) for x, axis, back in triples]
+    return (*results[: len(initial)], *placed)
 
 
 REWRITES: dict[str, Rewrite] = {"If": _if, "Loop": _loop, "Scan": _scan}

@@ -1,4 +1,7 @@
-"""LSTM, GRU and RNN, unrolled. The input's part of every step is one matrix product ahead of the loop."""
+"""LSTM, GRU and RNN: unrolled if their sizes are fixed, and otherwise loops.
+
+The input's part of every step is one matrix product ahead of the loop.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from crossdeploy.model.onnx.builder import Call, Rewrite
-from crossdeploy.model.onnx.rewrites.control import check_steps
+from crossdeploy.model.onnx.loops import Body, Step, repeat, reverse, zeros
+from crossdeploy.model.onnx.rewrites.control import MAX_STEPS, check_steps
 from crossdeploy.model.onnx.values import Unsupported, Value, stack
 
 Activation = Callable[[Value], Value]
@@ -91,17 +95,39 @@ def _activations(call: Call, default: Sequence[str]) -> list[Activation]:
     return activations
 
 
-def _unroll(step: Callable[..., list[Value]], default: Sequence[str], states: int, call: Call) -> Any:
+def _advance(
+    step: Callable[..., list[Value]], projected: Value, lengths: Value | None, time: Any, state: list[Value]
+) -> Step:
+    fresh = step(projected.take(time), *state)
+    if not lengths:
+        return Step(fresh, fresh[:1])
+    now = time.cast(lengths.dtype) if isinstance(time, Value) else time
+    active = lengths.apply("Greater", now).reshape(projected.shape[1], 1)
+    output = fresh[0].where(active, 0)
+    return Step([new.where(active, old) for new, old in zip(fresh, state, strict=True)], [output])
+
+
+def _loop(steps: Value, state: list[Value], advance: Body, backwards: bool) -> list[Value]:
+    if not backwards:
+        return repeat(steps, None, state, advance)
+    last = steps - 1
+    *state, outputs = repeat(steps, None, state, lambda turn, now: advance(last - turn, now))
+    return [*state, reverse(outputs)]
+
+
+def _recur(step: Callable[..., list[Value]], default: Sequence[str], states: int, call: Call) -> Any:
     x, inward, recurrent, biases, lengths, *initial, peepholes = call.inputs(8)
     if batch_first := call.get("layout"):
         x, *initial = (item and item.transpose(1, 0, 2) for item in (x, *initial))
     steps, batch, features = x.shape
     directions, width, size = recurrent.shape
-    check_steps(steps)
-    if lengths and lengths.constant is not None and (lengths.array == steps).all():
+    rolled = bool(call.graph.open_rewrites) and (x.is_open or steps > MAX_STEPS)
+    if not rolled:
+        check_steps(steps)
+    if lengths and lengths.constant is not None and isinstance(steps, int) and (lengths.array == steps).all():
         lengths = None
     activations = _activations(call, [*default] * directions)
-    zeros = call.graph.constant(np.zeros((batch, size), x.dtype))
+    blank = zeros(call.graph, (batch, size), x.dtype)
     sequences, finals = [], []
     for way in range(directions):
         bias = biases.take(way) if biases else call.graph.constant(np.zeros(2 * width, x.dtype))
@@ -113,17 +139,19 @@ def _unroll(step: Callable[..., list[Value]], default: Sequence[str], states: in
         cell = _Cell(
             call, size, weights, bias.slice(0, width, 2 * width), peepholes and peepholes.take(way), own
         )
-        state = [item.take(way) if item else zeros for item in initial[:states]]
-        outputs = [zeros] * steps
-        for time in range(steps)[:: -1 if way or call.get("direction") == "reverse" else 1]:
-            fresh = step(cell, projected.take(time), *state)
-            outputs[time] = fresh[0]
-            if lengths:
-                active = lengths.apply("Greater", time).reshape(batch, 1)
-                outputs[time] = fresh[0].where(active, 0)
-                fresh = [new.where(active, old) for new, old in zip(fresh, state, strict=True)]
-            state = fresh
-        sequences.append(stack(outputs, 0))
+        state = [item.take(way) if item else blank for item in initial[:states]]
+        backwards = bool(way) or call.get("direction") == "reverse"
+        advance = functools.partial(_advance, functools.partial(step, cell), projected, lengths)
+        if rolled:
+            state = [item.reshape(batch, size) for item in state]
+            *state, outputs = _loop(call.graph.sizes_value(steps), state, advance, backwards)
+        else:
+            rows = [blank] * steps
+            for time in range(steps)[:: -1 if backwards else 1]:
+                taken = advance(time, state)
+                state, rows[time] = list(taken.state), taken.rows[0]
+            outputs = stack(rows, 0)
+        sequences.append(outputs)
         finals.append(state)
     sequence = stack(sequences, 1)
     ends = [stack(column, 1 if batch_first else 0) for column in zip(*finals, strict=True)]
@@ -131,7 +159,7 @@ def _unroll(step: Callable[..., list[Value]], default: Sequence[str], states: in
 
 
 REWRITES: dict[str, Rewrite] = {
-    "GRU": functools.partial(_unroll, _gru_step, ("Sigmoid", "Tanh"), 1),
-    "LSTM": functools.partial(_unroll, _lstm_step, ("Sigmoid", "Tanh", "Tanh"), 2),
-    "RNN": functools.partial(_unroll, _rnn_step, ("Tanh",), 1),
+    "GRU": functools.partial(_recur, _gru_step, ("Sigmoid", "Tanh"), 1),
+    "LSTM": functools.partial(_recur, _lstm_step, ("Sigmoid", "Tanh", "Tanh"), 2),
+    "RNN": functools.partial(_recur, _rnn_step, ("Tanh",), 1),
 }

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from crossdeploy.core.sizes import maximum
 from crossdeploy.model.onnx.builder import Call, Rewrite
 from crossdeploy.model.onnx.values import Unsupported, Value
 
@@ -26,6 +27,8 @@ def _turns(length: int, rows: int, columns: int) -> tuple[np.ndarray, np.ndarray
 def _transform(x: Value, length: int, onesided: bool, inverse: bool = False) -> Value:
     """Transform [..., points, 1 or 2] along its points."""
     *batch, points, parts = x.shape
+    if not all(isinstance(size, int) for size in (points, parts, length)):
+        raise Unsupported("the number of points in each transform must be fixed")
     if inverse and onesided:
         cos, sin = _turns(length, points, length)
         bins = np.arange(points)[:, None]
@@ -55,7 +58,13 @@ def _stft(call: Call) -> Any:
     x, step, window, length = call.inputs(4)
     x = x.unsqueeze(2) if x.rank == 2 else x
     size = length.array.item() if length else window.shape[0]
-    frames = x.take(np.arange(0, x.shape[1] - size + 1, step.array.item())[:, None] + np.arange(size), 1)
+    hop = step.array.item()
+    if isinstance(x.shape[1], int):
+        places = np.arange(0, x.shape[1] - size + 1, hop)[:, None] + np.arange(size)
+    else:
+        count = maximum(x.shape[1] - size + hop, 0) // hop
+        places = (call.graph.count_up(count) * hop).unsqueeze(1) + np.arange(size)
+    frames = x.take(places, 1)
     return _transform(frames * window.reshape(-1, 1) if window else frames, size, call.get("onesided", 1))
 
 

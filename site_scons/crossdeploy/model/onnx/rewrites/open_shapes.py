@@ -146,7 +146,11 @@ def _tile(call: Call) -> Any:
 def _bound(index: Value, size: Size, step: int) -> Size:
     """Return one end of a slice as a size. If the data decides it, it is clamped first."""
     if index.contents is not None:
-        return index.graph.sizes.read(index)[0]
+        (known,) = index.graph.sizes.read(index)
+        if least(known) >= 0 or greatest(known) < 0:
+            return known
+        # Spelling out "from either end" at each slice would make the sizes after it ever longer.
+        index = index.graph.sized("Reshape", [index, size_array([1])], [1])
     index, whole = index.cast(np.int64), index.graph.sizes_value(size)
     index = (index + whole).where(index.apply("Less", 0), index).apply("Min", whole)
     if step > 0:
@@ -162,12 +166,17 @@ def _slice(call: Call) -> Any:
         start, end = (
             _bound(each.take([index]) if each.size > 1 else each, size, step) for each in (starts, ends)
         )
-        first, count = sizes.slice_span(size, start, end, step)
-        if (first, count, step) != (0, size, 1):
-            stop = first + count * step - size * (step < 0)
-            operands = [x, *(size_array([number]) for number in (first, stop, axis, step))]
-            x = call.graph.sized("Slice", operands, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+        x = _cut(x, axis, *sizes.slice_span(size, start, end, step), step)
     return x
+
+
+def _cut(x: Value, axis: int, first: Size, count: Size, step: int = 1) -> Value:
+    size = x.shape[axis]
+    if (first, count, step) == (0, size, 1):
+        return x
+    stop = first + count * step - size * (step < 0)
+    operands = [x, *(size_array([number]) for number in (first, stop, axis, step))]
+    return x.graph.sized("Slice", operands, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
 
 
 def _range(call: Call) -> Any:
@@ -225,7 +234,8 @@ def _pad(call: Call) -> Any:
         before, after, size = amounts[index], amounts[index + len(amounts) // 2], x.shape[axis]
         if before != 0 or after != 0:
             shape = (*x.shape[:axis], size + before + after, *x.shape[axis + 1 :])
-            x = x.slice(axis, maximum(-before, 0), size - maximum(-after, 0))
+            first = minimum(maximum(-before, 0), size)
+            x = _cut(x, axis, first, maximum(size - first - maximum(-after, 0), 0))
             x = _shaped(_pad_axis(x, axis, maximum(before, 0), maximum(after, 0), mode, filler), shape)
     return x
 

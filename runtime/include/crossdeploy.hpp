@@ -80,6 +80,10 @@ class Model {
     return found(cd_model_output_info(get(), index));
   }
 
+  const cd_axis_info& input_axis(std::size_t index, std::size_t axis) const {
+    return found(cd_model_input_axis(get(), index, axis));
+  }
+
   std::size_t input_index(const std::string& name) const {
     std::size_t index = 0;
     check(cd_model_input_index(get(), name.c_str(), &index));
@@ -93,6 +97,13 @@ class Model {
 
   int threads() const noexcept { return cd_model_threads(get()); }
   void set_threads(int count) { check(cd_model_set_threads(get(), count)); }
+
+  void set_seed(std::uint64_t seed) { check(cd_model_set_seed(get(), seed)); }
+
+  // A new shape leaves the input neither set nor bound.
+  void set_input_shape(std::size_t index, const std::vector<std::int64_t>& shape) {
+    check(cd_model_set_input_shape(get(), index, shape.data(), shape.size()));
+  }
 
   // Copies `size` bytes in, whatever the input's type.
   void set_input(std::size_t index, const void* data, std::size_t size) {
@@ -147,7 +158,8 @@ class Model {
     if (status != CD_OK) throw Error(status, cd_last_error());
   }
 
-  static const cd_tensor_info& found(const cd_tensor_info* info) {
+  template <typename Info>
+  static const Info& found(const Info* info) {
     if (info == nullptr) throw Error(CD_ERROR_ARGUMENT, cd_last_error());
     return *info;
   }

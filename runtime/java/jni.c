@@ -88,6 +88,35 @@ static jlongArray sizes(METHOD, jlong handle, jboolean output, jint index) {
   return result;
 }
 
+static jbyteArray axis_name(METHOD, jlong handle, jint index, jint axis) {
+  return bytes_of(env, cd_model_input_axis(model_of(handle), index, axis)->name);
+}
+
+static jlongArray axis_sizes(METHOD, jlong handle, jint index, jint axis) {
+  const cd_axis_info* info = cd_model_input_axis(model_of(handle), index, axis);
+  const jlong first[] = {info->min, info->max, info->step, info->typical};
+  const jsize listed = (jsize)info->value_count;
+  jlongArray result = (*env)->NewLongArray(env, 4 + listed);
+  if (result == NULL) return NULL;
+  (*env)->SetLongArrayRegion(env, result, 0, 4, first);
+  if (listed != 0) (*env)->SetLongArrayRegion(env, result, 4, listed, (const jlong*)info->values);
+  return result;
+}
+
+static jint set_input_shape(METHOD, jlong handle, jint index, jlongArray shape) {
+  const size_t rank = (size_t)(*env)->GetArrayLength(env, shape);
+  jlong* lengths = (*env)->GetLongArrayElements(env, shape, NULL);
+  if (lengths == NULL) return CD_ERROR_MEMORY;
+  const cd_status status =
+      cd_model_set_input_shape(model_of(handle), index, (const int64_t*)lengths, rank);
+  (*env)->ReleaseLongArrayElements(env, shape, lengths, JNI_ABORT);
+  return status;
+}
+
+static jint set_seed(METHOD, jlong handle, jlong seed) {
+  return cd_model_set_seed(model_of(handle), (uint64_t)seed);
+}
+
 static jint find(METHOD, jlong handle, jboolean output, jbyteArray name, jintArray result) {
   jbyte* bytes = (*env)->GetByteArrayElements(env, name, NULL);
   if (bytes == NULL) return CD_ERROR_MEMORY;
@@ -174,6 +203,10 @@ static const JNINativeMethod kMethods[] = {
     {"labelCount", "(J)I", label_count},
     {"count", "(JZ)I", count},
     {"sizes", "(JZI)[J", sizes},
+    {"axisName", "(JII)[B", axis_name},
+    {"axisSizes", "(JII)[J", axis_sizes},
+    {"setInputShape", "(JI[J)I", set_input_shape},
+    {"setSeed", "(JJ)I", set_seed},
     {"find", "(JZ[B[I)I", find},
     {"threads", "(J)I", threads},
     {"setThreads", "(JI)I", set_threads},

@@ -1,7 +1,9 @@
 """Small models whose sizes are chosen at run time, with exact answers."""
 
 import numpy as np
+import onnx
 
+from compiler.bad_data import CASES
 from crossdeploy.core.files import locked
 from support.models import make_model, node, write_model
 
@@ -39,11 +41,36 @@ def canvas_model(folder):
     return write_model(folder, "canvas", model, settings + "inputs: {x: {image: {fit: stretch, scale: 1}}}\n")
 
 
+def noise_model(folder):
+    """Random numbers, as many as its input has."""
+    model = make_model(
+        [node("RandomUniformLike", "x", "noise"), node("Add", "x noise", "y")], {"x": ["t"]}, ["y"]
+    )
+    return write_model(folder, "noise", model, "dims: {t: {max: 100, typical: 8}}\n")
+
+
+def guarded_model(folder):
+    """Every case of bad data side by side. The names of case 3 start with `c3_`."""
+    graphs = [onnx.compose.add_prefix(case.model, f"c{index}_").graph for index, case in enumerate(CASES)]
+    nodes, inputs, outputs = (
+        [item for graph in graphs for item in getattr(graph, part)] for part in ("node", "input", "output")
+    )
+    for output in outputs:
+        output.ClearField("type")
+    graph = onnx.helper.make_graph(nodes, "guarded", inputs, outputs)
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 24)], ir_version=11)
+    samples = "".join(
+        f"  c{index}_n: {{sample: {case.feed(case.good)['n'].tolist()}}}\n"
+        for index, case in enumerate(CASES)
+    )
+    return write_model(folder, "guarded", onnx.shape_inference.infer_shapes(model), f"inputs:\n{samples}")
+
+
 def sized_bundle(shared):
     """A bundle of these models for this machine. They are written once for all workers."""
     folder = shared.folder / "sized-models"
     with locked(folder.with_suffix(".lock"), "another worker"):
         if not folder.exists():
-            for write in (sized_model, ones_model, canvas_model):
+            for write in (sized_model, ones_model, canvas_model, noise_model):
                 write(folder)
     return shared.bundle("host", ",".join(map(str, sorted(folder.glob("*.yaml")))))

@@ -3,7 +3,11 @@
 import numpy as np
 import pytest
 
+from crossdeploy.device.rpc import RunningServer
+from crossdeploy.device.runner import Run, run_in_turn
+from crossdeploy.device.spec import parse_device
 from runtime.bundles import PROGRAMS
+from runtime.serving import serving
 
 CASES = dict.fromkeys(["axes", "sizes", "mistakes", "bindings", "memory"], "sized")
 CASES |= {"absurd": "ones", "frames": "canvas"}
@@ -58,6 +62,24 @@ def test_model_run_takes_shapes_from_the_files(sized, tmp_path, sizes):
 def test_model_run_names_a_wrong_size(sized, tmp_path, sizes, message):
     result = model_run(sized, save_inputs(tmp_path, *sizes)[1])
     assert result.returncode == 1 and message in result.stderr
+
+
+def test_a_server_takes_shapes_and_seeds_as_model_run_does(sized, tmp_path):
+    runs, given = [], {}
+    for sizes in [(5, 33, 0, 16), (1, 1, 9, 4)]:
+        (folder := tmp_path / str(sizes[1])).mkdir()
+        given[folder], files = save_inputs(folder, *sizes)
+        runs.append(Run(model="sized", inputs=files, outputs=folder))
+    runs.append(Run(model="noise", outputs=tmp_path, seed=2**64 - 1, repeat=2))
+    with serving(sized.command("tvm_rpc"), tmp_path) as server:
+        run_in_turn(RunningServer(parse_device(f"rpc://{server.host}:{server.port}")), str(sized.path), runs)
+    for folder, arrays in given.items():
+        assert_outputs(folder, **arrays)
+    for seed in (0, 2**64 - 1):
+        sized.run(
+            "model_run", "--model=noise", f"--seed={seed}", "--warmup=2", "--output-dir", tmp_path / "here"
+        )
+        assert np.array_equal(np.load(tmp_path / "here/0.npy"), np.load(tmp_path / "0.npy")) == (seed != 0)
 
 
 @pytest.mark.parametrize("seed", ["-1", "1.5", str(2**64)])

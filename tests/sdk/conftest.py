@@ -1,9 +1,11 @@
+import importlib
 import shutil
 
 import pytest
 
 from crossdeploy.core.files import locked
 from runtime.bundles import pick_model, sum_model
+from runtime.sized_models import sized_bundle
 from sdk.samples import pixels_model
 
 
@@ -16,6 +18,19 @@ def models(shared):
             for write in (sum_model, pick_model, pixels_model):
                 write(folder)
     return {file.stem: str(file) for file in sorted(folder.glob("*.yaml"))}
+
+
+@pytest.fixture(scope="session")
+def sized(shared):
+    """The folder of the compiled models whose sizes are chosen at run time."""
+    return sized_bundle(shared) / "models"
+
+
+@pytest.fixture(scope="session")
+def cd(moved):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(moved / "python")
+        return importlib.import_module("crossdeploy_runtime")
 
 
 @pytest.fixture(scope="session")

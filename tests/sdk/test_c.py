@@ -21,7 +21,7 @@ def run(*argv, **options):
     return done.stdout
 
 
-def test_the_manuals_cmake_project_builds_the_cxx_wrappers_test(moved, tmp_path):
+def test_the_manuals_cmake_project_builds_the_cxx_wrappers_test(moved, sized, tmp_path):
     bundle = shutil.copytree(moved, tmp_path / "a bundle")
     (tmp_path / "CMakeLists.txt").write_text(MANUAL.read_text().split("```cmake\n")[1].split("```")[0])
     shutil.copy(PROGRAMS / "wrapper_test.cc", tmp_path / "app.cc")
@@ -30,7 +30,7 @@ def test_the_manuals_cmake_project_builds_the_cxx_wrappers_test(moved, tmp_path)
     strict = "-DCMAKE_NO_SYSTEM_FROM_IMPORTED=ON"
     run("cmake", "-B", "build", f"-DCMAKE_PREFIX_PATH={bundle}", flags, strict, cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
-    assert run(tmp_path / "build/app", bundle / "models", env={}) == "passed\n"
+    assert run(tmp_path / "build/app", bundle / "models", sized, env={}) == "passed\n"
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from sdk.samples import PROGRAMS
 from support.downloads import store
 
 pytestmark = pytest.mark.ci
-CASES = ["tensors", "binding", "frames", "mistakes", "afterClose", "closeWhileAnotherThreadRuns"]
+CASES = ["tensors", "shapes", "binding", "frames", "mistakes", "afterClose", "closeWhileAnotherThreadRuns"]
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +33,8 @@ def java(moved, tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_api(java, moved, tmp_path, case):
-    argv = [*java, case, moved / "models"]
+def test_the_api(java, moved, sized, tmp_path, case):
+    argv = [*java, case, sized if case == "shapes" else moved / "models"]
     done = subprocess.run(
         argv, cwd=tmp_path, env={"LC_ALL": "C.UTF-8"}, capture_output=True, text=True, timeout=300
     )

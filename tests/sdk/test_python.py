@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import importlib
 import os
 import re
 import shutil
@@ -27,13 +26,6 @@ from support.project import REPOSITORY
 A, B = np.arange(24, dtype=np.float32).reshape(2, 3, 4), np.float32([10, 20, 30, 40])
 TOTAL = 'the"total'
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
-
-
-@pytest.fixture(scope="module")
-def cd(moved):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(moved / "python")
-        return importlib.import_module("crossdeploy_runtime")
 
 
 @pytest.fixture

@@ -6,6 +6,6 @@ with Model("models/resnet18.so") as model:
 
 from crossdeploy_runtime._frame import Frame, ImageMapping
 from crossdeploy_runtime._library import Error, Status
-from crossdeploy_runtime._model import Model, TensorInfo
+from crossdeploy_runtime._model import Axis, Model, TensorInfo
 
-__all__ = ["Error", "Frame", "ImageMapping", "Model", "Status", "TensorInfo"]
+__all__ = ["Axis", "Error", "Frame", "ImageMapping", "Model", "Status", "TensorInfo"]

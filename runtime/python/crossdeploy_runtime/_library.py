@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
-from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,18 @@ class CTensorInfo(ctypes.Structure):
     )
 
 
+class CAxisInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("min", c_int64),
+        ("max", c_int64),
+        ("step", c_int64),
+        ("typical", c_int64),
+        ("value_count", c_size_t),
+        ("values", POINTER(c_int64)),
+    )
+
+
 class CPlane(ctypes.Structure):
     _fields_ = (("data", c_void_p), ("size", c_size_t), ("row_stride", c_size_t), ("pixel_stride", c_size_t))
 
@@ -77,9 +89,12 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cd_model_output_count": (c_size_t, c_void_p),
     "cd_model_input_info": (POINTER(CTensorInfo), c_void_p, c_size_t),
     "cd_model_output_info": (POINTER(CTensorInfo), c_void_p, c_size_t),
+    "cd_model_input_axis": (POINTER(CAxisInfo), c_void_p, c_size_t, c_size_t),
     "cd_model_input_index": (c_int, c_void_p, c_char_p, POINTER(c_size_t)),
     "cd_model_set_threads": (c_int, c_void_p, c_int),
     "cd_model_threads": (c_int, c_void_p),
+    "cd_model_set_seed": (c_int, c_void_p, c_uint64),
+    "cd_model_set_input_shape": (c_int, c_void_p, c_size_t, POINTER(c_int64), c_size_t),
     "cd_model_set_input": (c_int, c_void_p, c_size_t, c_void_p, c_size_t),
     "cd_model_set_image": (c_int, c_void_p, c_size_t, POINTER(CImage), POINTER(CImageMapping)),
     "cd_model_run": (c_int, c_void_p),

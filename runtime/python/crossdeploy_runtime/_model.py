@@ -9,7 +9,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,13 +24,19 @@ class TensorInfo(NamedTuple):
     shape: tuple[int, ...]  # -1 for a dimension that only a run can tell
 
 
+class Axis(NamedTuple):
+    name: str  # of the dimension, or "" if the size is fixed
+    sizes: Sequence[int]  # all that it may have: a range, or a tuple
+    typical: int
+
+
 class Model:
     """`path` is a model's file, or the name of one in this bundle. `threads` is 0 for the default.
 
     Threads may share a model, and then take turns. To run it on several at once, open it once for each.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, threads: int = 0) -> None:
+    def __init__(self, path: str | os.PathLike[str], *, threads: int = 0, seed: int = 0) -> None:
         self._c = library()
         self._lock = threading.RLock()
         self._handle = ctypes.c_void_p()
@@ -38,6 +44,7 @@ class Model:
         self._close = weakref.finalize(self, self._c.cd_model_close, self._handle)
         self._close.atexit = False  # a daemon thread may still be in a run
         self.threads = threads
+        self.set_seed(seed)
         self.name: str = text(self._c.cd_model_name(self._handle))
         self.notice: str = text(self._c.cd_model_notice(self._handle))
         self.description: dict[str, Any] = json.loads(self._c.cd_model_describe(self._handle))
@@ -85,11 +92,40 @@ class Model:
         with self._open() as handle:
             check(self._c.cd_model_set_threads(handle, count if fits else -1))
 
-    def set_input(self, name: str, value: Any) -> None:
-        """Copy an array in. The input keeps its value until it is set again."""
+    def set_seed(self, seed: int) -> None:
+        """Restart the model's random operators. The same seed gives the same series of runs."""
+        if not 0 <= operator.index(seed) < 2**64:
+            raise ValueError(f"a seed is from 0 to 2**64 - 1, not {seed}")
+        with self._open() as handle:
+            check(self._c.cd_model_set_seed(handle, seed))
+
+    def input_axes(self, name: str) -> tuple[Axis, ...]:
         with self._open() as handle:
             index = self._input_index(name)
-            array = _checked(value, _tensor_info(self._c.cd_model_input_info(handle, index)))
+            rank = self._c.cd_model_input_info(handle, index).contents.rank
+            return tuple(_axis(self._c.cd_model_input_axis(handle, index, axis)) for axis in range(rank))
+
+    def set_input_shape(self, name: str, shape: Sequence[int]) -> None:
+        """Choose the sizes that a frame is fitted to. An array brings its own."""
+        sizes = (ctypes.c_int64 * len(shape))(*shape)
+        # ctypes wraps a large number round, perhaps to one that the runtime accepts.
+        if list(sizes) != list(shape):
+            raise ValueError(f"the input {name} cannot have the shape {list(shape)}")
+        with self._open() as handle:
+            status = self._c.cd_model_set_input_shape(handle, self._input_index(name), sizes, len(sizes))
+        check(status)
+
+    def set_input(self, name: str, value: Any) -> None:
+        """Copy an array in, with its shape. The input keeps its value until it is set again."""
+        with self._open() as handle:
+            index = self._input_index(name)
+            info = _tensor_info(self._c.cd_model_input_info(handle, index))
+            array = _checked(value, info)
+            if array.shape != info.shape:
+                if not any(axis.name for axis in self.input_axes(name)):
+                    shapes = f"{list(info.shape)}, not {list(array.shape)}"
+                    raise ValueError(f"the input {name} takes the shape {shapes}")
+                self.set_input_shape(name, array.shape)
             check(self._c.cd_model_set_input(handle, index, array.ctypes.data, array.nbytes))
 
     def set_image(self, name: str, frame: Frame) -> ImageMapping:
@@ -150,6 +186,12 @@ def _tensor_info(pointer: Any) -> TensorInfo:
     return TensorInfo(text(info.name), np.dtype(text(info.dtype)), tuple(info.shape[: info.rank]))
 
 
+def _axis(pointer: Any) -> Axis:
+    info = pointer.contents
+    listed = tuple(info.values[: info.value_count])
+    return Axis(text(info.name), listed or range(info.min, info.max + 1, info.step), info.typical)
+
+
 def _by_name(pointers: Iterator[Any]) -> dict[str, TensorInfo]:
     return {info.name: info for info in map(_tensor_info, pointers)}
 
@@ -163,15 +205,15 @@ def _checked(value: Any, info: TensorInfo) -> np.ndarray:
         is_picture = array.dtype == np.uint8 and array.ndim in (2, 3)
         fix = "wrap a picture in Frame(...)" if is_picture else f"convert it with astype('{info.dtype}')"
         raise TypeError(f"the input {info.name} takes {info.dtype}, not {array.dtype}; {fix}")
-    if array.shape != info.shape:
-        raise ValueError(f"the input {info.name} takes the shape {list(info.shape)}, not {list(array.shape)}")
     return np.require(array, info.dtype, "C")
 
 
 def _holds(dtype: np.dtype[Any], numbers: np.ndarray) -> bool:
     """Python's own numbers have no width, so they suit any type that keeps their values."""
+    if numbers.size == 0:
+        return True
     if dtype.kind == "f":
         return numbers.dtype.kind in "iuf"
-    if dtype.kind in "iu" and numbers.dtype.kind in "iu" and numbers.size:
+    if dtype.kind in "iu" and numbers.dtype.kind in "iu":
         return np.iinfo(dtype).min <= int(numbers.min()) and int(numbers.max()) <= np.iinfo(dtype).max
     return False

@@ -37,6 +37,7 @@ class RemoteRun:
     outputs: Path
     repeat: int
     warmup: int
+    seed: int = 0
 
 
 def reach(spec: DeviceSpec) -> None:
@@ -114,7 +115,13 @@ def _run(session: Any, module: Any, run: RemoteRun, backend: str) -> dict[str, A
     kind = device.dlpack_device_type() % tvm.rpc.base.RPC_SESS_MASK
     # A GPU's library has its own pool. The second device is the CPU, for shapes.
     machine["vm_initialization"](kind, 0, _NAIVE if on_gpu else _POOLED, _CPU, 0, _POOLED)
-    machine["set_input"]("main", *(tvm.runtime.tensor(numpy.load(path), device) for path in run.inputs))
+    # TVM's pool would keep the buffers of every size that this session has run.
+    session.get_function("vm.builtin.memory_manager.clear")()
+    arrays = [numpy.load(path) for path in run.inputs]
+    # A model with random operators has one more parameter: the seed, and the number of the run.
+    if machine["get_function_arity"]("main") == len(arrays) + 1:
+        arrays.append(numpy.array([run.seed, 0], numpy.uint64))
+    machine["set_input"]("main", *(tvm.runtime.tensor(array, device) for array in arrays))
     for _ in range(run.warmup):
         machine["invoke_stateful"]("main")
     timer = machine.time_evaluator("invoke_stateful", device, number=1, repeat=run.repeat)

@@ -36,6 +36,7 @@ class Run:
     repeat: int = 1
     warmup: int = 0
     threads: int = 0
+    seed: int = 0  # of random operators, which draw the same numbers on each repeat
 
     @property
     def seconds(self) -> int:
@@ -66,6 +67,7 @@ def _warn_of_software(renderer: str, device: str) -> None:
 def _run_in_shell(device: Transport, bundle: str, run: Run) -> dict[str, Any]:
     argv = ["--json", f"--model={run.model}", f"--repeat={run.repeat}", f"--warmup={run.warmup}"]
     argv += [f"--threads={run.threads}"] if run.threads else []
+    argv += [f"--seed={run.seed}"] if run.seed else []
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as here, _exchange(device, bundle, here) as there:
         names = [f"input-{index}.npy" for index in range(len(run.inputs))]
         for name, file in zip(names, run.inputs, strict=True):
@@ -138,6 +140,7 @@ def _run_over_rpc(server: RunningServer, bundle: Path, runs: Sequence[Run]) -> l
                 run.outputs or Path(unwanted),
                 run.repeat,
                 run.warmup,
+                run.seed,
             )
             for run in runs
         ]

@@ -1,4 +1,4 @@
-// Takes the folder that holds the models.
+// Takes the folder of the fixed-size models, and that of the others.
 #include <array>
 #include <crossdeploy.hpp>
 #include <cstdio>
@@ -69,8 +69,23 @@ static void Frames(const std::string& models) {
   EXPECT(scores.at(0) < 1 && scores.at(2) > 199 && model.labels().at(0) == "red");
 }
 
+static void Shapes(const std::string& models) {
+  Model model(models + "/noise.so");
+  EXPECT(model.input_axis(0, 0).max == 100);
+  EXPECT(Fails(CD_ERROR_ARGUMENT, "not 101", [&] { model.set_input_shape(0, {101}); }));
+  model.set_input_shape(0, {5});
+  model.set_input(0, std::vector<float>(5));
+  const auto draw = [&](std::uint64_t seed) {
+    model.set_seed(seed);
+    model.run();
+    return model.output<float>(0);
+  };
+  EXPECT(draw(1).size() == 5 && draw(1) == draw(1) && draw(1) != draw(2));
+}
+
 int main(int, char** words) {
   Tensors(words[1]);
   Frames(words[1]);
+  Shapes(words[2]);
   std::puts("passed");
 }

@@ -1,5 +1,6 @@
 import android.graphics.Bitmap;
 import android.media.Image;
+import crossdeploy.runtime.Axis;
 import crossdeploy.runtime.Buffers;
 import crossdeploy.runtime.Frame;
 import crossdeploy.runtime.ImageMapping;
@@ -49,6 +50,28 @@ public final class ApiTest {
       model.setInput(0, new float[6]);
       model.run();
       expect(model.getLongs(0).length == 0);
+    }
+  }
+
+  static void shapes() {
+    try (Model model = Model.open(new File(models, "sized.so"))) {
+      expect(Arrays.equals(model.getInputAxes(0).get(0).getValues(), new long[] {1, 2, 5}));
+      Axis g = model.getInputAxes(4).get(1);
+      expect(g.getName().equals("g") && g.getMin() == 4 && g.getMax() == 16);
+      expect(g.getStep() == 4 && g.getTypical() == 8);
+    }
+    try (Model model = Model.open(new File(models, "noise.so"))) {
+      fails(ModelException.class, "not 101", () -> model.setInputShape(0, 101));
+      model.setInputShape(0, 5);
+      model.setInput(0, new float[5]);
+      model.setSeed(-1);
+      model.run();
+      float[] first = model.getFloats(0);
+      model.run();
+      expect(first.length == 5 && !Arrays.equals(first, model.getFloats(0)));
+      model.setSeed(-1);
+      model.run();
+      expect(Arrays.equals(first, model.getFloats(0)));
     }
   }
 

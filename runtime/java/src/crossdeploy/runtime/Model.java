@@ -94,6 +94,17 @@ public final class Model implements AutoCloseable {
     return tensors(OUTPUT);
   }
 
+  /** The sizes that each of an input's axes may have. */
+  public synchronized List<Axis> getInputAxes(int index) {
+    int rank = tensor(INPUT, index).getShape().length;
+    List<Axis> axes = new ArrayList<>(rank);
+    for (int axis = 0; axis < rank; ++axis) {
+      String dimension = Native.decode(Native.axisName(handle, index, axis));
+      axes.add(new Axis(dimension, Native.axisSizes(handle, index, axis)));
+    }
+    return Collections.unmodifiableList(axes);
+  }
+
   public synchronized int inputIndex(String name) {
     return find(INPUT, name);
   }
@@ -109,6 +120,21 @@ public final class Model implements AutoCloseable {
   /** From 1 to 256, the caller's included, or 0 for the default: one for each big core. */
   public synchronized void setThreads(int count) {
     Native.check(Native.setThreads(handle(), count));
+  }
+
+  /** Restarts the model's random operators. The same seed gives the same series of runs. */
+  public synchronized void setSeed(long seed) {
+    Native.check(Native.setSeed(handle(), seed));
+  }
+
+  /**
+   * Chooses an input's sizes, among those that the model file's {@code dims} allow. A new shape
+   * leaves the input neither set nor bound.
+   */
+  public synchronized void setInputShape(int index, long... shape) {
+    checkIndex(INPUT, index);
+    if (shape == null) throw new NullPointerException("the shape is null");
+    Native.check(Native.setInputShape(handle, index, shape));
   }
 
   /** Copies an input of any type in. An input keeps its value until it is set again. */

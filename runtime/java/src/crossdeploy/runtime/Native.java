@@ -56,6 +56,15 @@ final class Native {
   /** Returns the element's size, the size of all the data, and then the shape. */
   static native long[] sizes(long handle, boolean output, int index);
 
+  static native byte[] axisName(long handle, int index, int axis);
+
+  /** Returns the min, max, step and typical size, and then any listed values. */
+  static native long[] axisSizes(long handle, int index, int axis);
+
+  static native int setInputShape(long handle, int index, long[] shape);
+
+  static native int setSeed(long handle, long seed);
+
   static native int find(long handle, boolean output, byte[] name, int[] index);
 
   static native int threads(long handle);

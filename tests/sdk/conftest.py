@@ -1,4 +1,5 @@
 import importlib
+import os
 import shutil
 
 import pytest
@@ -6,7 +7,12 @@ import pytest
 from crossdeploy.core.files import locked
 from runtime.bundles import pick_model, sum_model
 from runtime.sized_models import sized_bundle
-from sdk.samples import pixels_model
+from sdk.samples import WITHOUT_TVM, pixels_model
+
+
+def pytest_collection_modifyitems(items):
+    """The runtime cannot share a process with TVM, so test_without_tvm.py runs the tests that load it."""
+    items[:] = [item for item in items if ("cd" in item.fixturenames) == (WITHOUT_TVM in os.environ)]
 
 
 @pytest.fixture(scope="session")

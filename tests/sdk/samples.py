@@ -4,6 +4,7 @@ from pathlib import Path
 
 from support.models import make_model, node, write_model
 
+WITHOUT_TVM = "CROSSDEPLOY_TEST_WITHOUT_TVM"  # set for the process that loads the runtime itself
 PROGRAMS = Path(__file__).with_name("programs")
 LABELS = ("red", "grün", "blue 🐟")
 

@@ -105,6 +105,11 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 @functools.cache
 def library() -> ctypes.CDLL:
     """Load the bundle's runtime. A copy of this package outside a bundle leaves the search to the loader."""
+    # The runtime would register its functions with that other copy of TVM, which aborts the process.
+    process = ctypes.CDLL(None)
+    if hasattr(process, "TVMFFIFunctionSetGlobal") and not hasattr(process, "cd_api_version"):
+        cause = "this process has loaded TVM, which cannot work beside the bundle's runtime"
+        raise Error(f"{cause}; import tvm and tvm_ffi only in another process", Status.UNSUPPORTED)
     beside = BUNDLE / "lib" / _RUNTIME
     try:
         loaded = ctypes.CDLL(str(beside) if beside.exists() else _RUNTIME)

@@ -59,10 +59,9 @@ def guarded_model(folder):
         output.ClearField("type")
     graph = onnx.helper.make_graph(nodes, "guarded", inputs, outputs)
     model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 24)], ir_version=11)
-    samples = "".join(
-        f"  c{index}_n: {{sample: {case.feed(case.good)['n'].tolist()}}}\n"
-        for index, case in enumerate(CASES)
-    )
+    samples = "".join(f"  c{index}_n: {{sample: n{index}.npy}}\n" for index in range(len(CASES)))
+    for index, case in enumerate(CASES):
+        np.save(folder / f"n{index}.npy", case.feed(case.good)["n"])
     return write_model(folder, "guarded", onnx.shape_inference.infer_shapes(model), f"inputs:\n{samples}")
 
 

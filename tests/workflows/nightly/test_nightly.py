@@ -183,8 +183,9 @@ def test_lock_fetch_offline_and_drift(project):
 
 
 @pytest.mark.ci
-def test_the_workflow_passes_actionlint():
-    workflow = REPOSITORY / ".github/workflows/nightly.yml"
+@pytest.mark.parametrize("name", ["ci.yml", "nightly.yml"])
+def test_a_workflow_passes_actionlint(name):
+    workflow = REPOSITORY / ".github/workflows" / name
     done = subprocess.run(
         [conda_program("actionlint=1.7.12", "actionlint"), workflow], capture_output=True, text=True
     )

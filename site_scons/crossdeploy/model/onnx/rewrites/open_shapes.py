@@ -228,9 +228,12 @@ def _pad(call: Call) -> Any:
         and (fill is None or (fill.constant is not None and not fill.rank))
     ):
         return NotImplemented
+    padded = (axes.array % x.rank).tolist() if axes else list(range(x.rank))
+    if pads.contents is None and mode != "constant":
+        return _pad_by_data(x, pads, padded, mode)
     amounts = call.graph.sizes.read_signed(pads)
     filler = fill.reshape() if fill and fill.size else call.graph.constant(np.zeros((), x.dtype))
-    for index, axis in enumerate((axes.array % x.rank).tolist() if axes else range(x.rank)):
+    for index, axis in enumerate(padded):
         before, after, size = amounts[index], amounts[index + len(amounts) // 2], x.shape[axis]
         if before != 0 or after != 0:
             shape = (*x.shape[:axis], size + before + after, *x.shape[axis + 1 :])
@@ -248,11 +251,28 @@ def _pad_axis(x: Value, axis: int, before: Size, after: Size, mode: str, filler:
         )
         return concatenate([first, x, last], axis)
     places = x.graph.count_up(before + size + after) - x.graph.sizes_value(before)
+    return x.take(_within(places, x.graph.sizes_value(size), mode), axis)
+
+
+def _pad_by_data(x: Value, pads: Value, axes: list[int], mode: str) -> Value:
+    """Give each new length one symbol. Spelt out from signed pads, the sizes take minutes to compile."""
+    before, after = pads.slice(0, 0, len(axes)), pads.slice(0, len(axes), 2 * len(axes))
+    old = x.graph.sizes_value([x.shape[axis] for axis in axes])
+    first, ahead = before.apply("Neg").apply("Max", 0), before.apply("Max", 0)
+    kept = old - first + after.apply("Min", 0)
+    for index, length in enumerate(x.graph.sizes.read(old + before + after)):
+        places = x.graph.count_up(length) - ahead.take(index)
+        x = x.take(_within(places, kept.take(index), mode) + first.take(index), axes[index])
+    return x
+
+
+def _within(places: Value, size: Value, mode: str) -> Value:
+    """Return the place from 0 to below `size` that each of `places` copies."""
     if mode == "edge":
-        return x.take(places.apply("Max", 0).apply("Min", x.graph.sizes_value(size - 1)), axis)
-    period = x.graph.sizes_value(maximum(size if mode == "wrap" else 2 * size - 2, 1))
+        return places.apply("Max", 0).apply("Min", size - 1)
+    period = (size if mode == "wrap" else size * 2 - 2).apply("Max", 1)
     places = places.apply("Mod", period)
-    return x.take(places if mode == "wrap" else places.apply("Min", period - places), axis)
+    return places if mode == "wrap" else places.apply("Min", period - places)
 
 
 def _concat(call: Call) -> Any:

@@ -153,9 +153,9 @@ OTHERS = {
         {ints("p", 0, 3, 0, 2)} {ints("five", 5)} {ints("zeros", 0, 0, 0)} a = Pad<mode = "edge">(x, p)
         b = Pad<mode = "wrap">(x, p)
         s = Shape<start = 1>(x) more = Sub(five, s) q = Concat<axis = 0>(zeros, more) c = Pad(x, q) }}""",
-    "pads from the data": """(float[n, 7, 8] x, int64[6] p) => (float[] a, float[] b) {
+    "pads from the data": """(float[n, 7, 8] x, int64[6] p) => (float[] a, float[] b, float[] c) {
         m = Constant<value_ints = [0, 1, 1, 0, 1, 1]>() q = Mul(p, m) r = Sub(q, m)
-        a = Pad<mode = "reflect">(x, r) b = Pad<mode = "edge">(x, r) }""",
+        a = Pad<mode = "reflect">(x, r) b = Pad<mode = "edge">(x, r) c = Pad(x, r) }""",
     "resizes": f"""(float[1, 2, h, w] x) => (float[] a, float[] b, float[] c) {{
         {ints("to", 1, 2, 9, 11)} s = Constant<value_floats = [1.0, 1.0, 2.0, 2.0]>()
         k = Constant<value_floats = [1.0, 1.0, 1.3, 1.5]>() a = Resize<mode = "linear">(x, , s)

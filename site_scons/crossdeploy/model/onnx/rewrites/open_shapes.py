@@ -229,10 +229,10 @@ def _pad(call: Call) -> Any:
     ):
         return NotImplemented
     padded = (axes.array % x.rank).tolist() if axes else list(range(x.rank))
-    if pads.contents is None and mode != "constant":
-        return _pad_by_data(x, pads, padded, mode)
-    amounts = call.graph.sizes.read_signed(pads)
     filler = fill.reshape() if fill and fill.size else call.graph.constant(np.zeros((), x.dtype))
+    if pads.contents is None and (mode != "constant" or least(x.size) > 0):
+        return _pad_by_data(x, pads, padded, mode, filler)
+    amounts = call.graph.sizes.read_signed(pads)
     for index, axis in enumerate(padded):
         before, after, size = amounts[index], amounts[index + len(amounts) // 2], x.shape[axis]
         if before != 0 or after != 0:
@@ -254,15 +254,21 @@ def _pad_axis(x: Value, axis: int, before: Size, after: Size, mode: str, filler:
     return x.take(_within(places, x.graph.sizes_value(size), mode), axis)
 
 
-def _pad_by_data(x: Value, pads: Value, axes: list[int], mode: str) -> Value:
+def _pad_by_data(x: Value, pads: Value, axes: list[int], mode: str, filler: Value) -> Value:
     """Give each new length one symbol. Spelt out from signed pads, the sizes take minutes to compile."""
     before, after = pads.slice(0, 0, len(axes)), pads.slice(0, len(axes), 2 * len(axes))
     old = x.graph.sizes_value([x.shape[axis] for axis in axes])
-    first, ahead = before.apply("Neg").apply("Max", 0), before.apply("Max", 0)
+    first = before.apply("Neg").apply("Max", 0)
     kept = old - first + after.apply("Min", 0)
     for index, length in enumerate(x.graph.sizes.read(old + before + after)):
-        places = x.graph.count_up(length) - ahead.take(index)
-        x = x.take(_within(places, kept.take(index), mode) + first.take(index), axes[index])
+        axis, places = axes[index], x.graph.count_up(length) - before.take(index)
+        if mode == "constant":
+            nearest = _within(places, old.take(index), "edge")
+            inside = nearest.apply("Equal", places).reshape(length, *[1] * (x.rank - axis - 1))
+            x = x.take(nearest, axis).where(inside, filler)
+        else:
+            start = first.take(index)
+            x = x.take(_within(places - start, kept.take(index), mode) + start, axis)
     return x
 
 

@@ -85,7 +85,14 @@ def _loop(call: Call) -> Any:
     for way in ways[:-1]:
         with contextlib.suppress(Unsupported):
             return way(call)
-    return ways[-1](call)
+    try:
+        return ways[-1](call)
+    except Unsupported as error:
+        # With a `value` for its count and its condition, it can be unrolled.
+        for operand in (limit, given):
+            if operand and operand.name in operand.inputs:
+                raise NeedsConstant(operand) from error
+        raise
 
 
 def _rolled_loop(call: Call) -> Any:

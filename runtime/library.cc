@@ -1,5 +1,10 @@
 // The C API, as one unit: each file by itself would parse and instantiate the same templates
 // again, which takes over twice as long.
+// Only the last files run inside a kernel's loops. The others are optimised for size.
+// clang-format off
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((minsize)), apply_to = function)
+#endif
 #include "api/library.cc"
 
 #include "api/axes.cc"
@@ -13,5 +18,9 @@
 #include "api/handle.cc"
 #include "api/log.cc"
 #include "api/model.cc"
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
+
 #include "api/thread_pool.cc"
 #include "api/workspace.cc"

@@ -25,7 +25,7 @@ Dims = tuple[Size | None, ...]
 
 
 @dataclass(frozen=True)
-class Step:
+class Turn:
     """What one turn of a loop gives."""
 
     state: Sequence[Any]
@@ -34,14 +34,14 @@ class Step:
 
 
 # Takes the number of the turn, and the state.
-Body = Callable[[Value, list[Value]], Step]
+Body = Callable[[Value, list[Value]], Turn]
 
 
 @dataclass(frozen=True)
 class _Trace:
     turn: Value
     state: list[Value]
-    step: Step
+    step: Turn
     nodes: list[onnx.NodeProto]
 
 
@@ -92,11 +92,11 @@ def _repeat_growing(
 ) -> list[Value]:
     """How many rows there will be is not known beforehand, so each stack is a state that grows."""
 
-    def appending(turn: Value, both: list[Value]) -> Step:
+    def appending(turn: Value, both: list[Value]) -> Turn:
         step = body(turn, both[: len(state)])
         pairs = zip(both[len(state) :], step.rows, strict=True)
         stacks = [stack.apply("Concat", row.unsqueeze(0), axis=0) for stack, row in pairs]
-        return Step([*step.state, *stacks], (), step.goes_on)
+        return Turn([*step.state, *stacks], (), step.goes_on)
 
     empty = [zeros(count.graph, (0, *row.shape), row.dtype) for row in rows]
     return repeat(count, starts, [*state, *empty], appending, [*dims, *((None, *x.shape) for x in rows)])

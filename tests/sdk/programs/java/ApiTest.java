@@ -242,6 +242,7 @@ public final class ApiTest {
 
   private static Object any(Class<?> type) {
     if (type == int.class) return 0;
+    if (type == long.class) return 0L;
     if (type == String.class) return "b=1";
     if (type == ByteBuffer.class) return Buffers.allocate(96);
     if (type == Frame.class) return Frame.fromBuffer(Frame.Format.GRAY, 1, 1, Buffers.allocate(1));

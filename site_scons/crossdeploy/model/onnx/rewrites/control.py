@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from crossdeploy.model.onnx.builder import Call, Misfit, Rewrite
-from crossdeploy.model.onnx.loops import Step, is_rolled, repeat, reverse, zeros
+from crossdeploy.model.onnx.loops import Turn, is_rolled, repeat, reverse, zeros
 from crossdeploy.model.onnx.values import NeedsConstant, Unsupported, Value, stack
 
 MAX_STEPS = 2048
@@ -62,8 +62,8 @@ def _either(call: Call, bodies: list[Any], pairs: list[tuple[Value, Value]]) -> 
     """Make each branch a loop of one turn or none, which puts its results in the place of the state."""
     graph, condition = call.graph, call.operands[0].reshape()
 
-    def branch(body: Any, turn: Value, state: list[Value]) -> Step:
-        return Step(graph.inline(body, (), call.scope))
+    def branch(body: Any, turn: Value, state: list[Value]) -> Turn:
+        return Turn(graph.inline(body, (), call.scope))
 
     dims = [tuple(a if a == b else None for a, b in zip(x.shape, y.shape, strict=True)) for x, y in pairs]
     state = [
@@ -103,9 +103,9 @@ def _rolled_loop(call: Call) -> Any:
         always = not given or not condition or (condition.constant is not None and condition.array.item())
         return None if always or not condition else condition.reshape()
 
-    def body(turn: Value, state: list[Value]) -> Step:
+    def body(turn: Value, state: list[Value]) -> Turn:
         condition, *results = graph.inline(call.get("body"), [turn, graph.constant(True), *state], call.scope)
-        return Step(results[: len(state)], results[len(state) :], undecided(condition))
+        return Turn(results[: len(state)], results[len(state) :], undecided(condition))
 
     if not limit and not given:
         raise Unsupported("it has neither a count nor a condition, so it never ends")
@@ -170,10 +170,10 @@ def _scan(call: Call) -> Any:
 def _rolled_scan(call: Call, initial: Any, sequences: list[tuple[Value, int, int]]) -> Any:
     steps = call.graph.sizes_value(sequences[0][0].shape[sequences[0][1]])
 
-    def body(turn: Value, state: list[Value]) -> Step:
+    def body(turn: Value, state: list[Value]) -> Turn:
         items = [x.take(steps - 1 - turn if back else turn, axis) for x, axis, back in sequences]
         results = call.graph.inline(call.get("body"), [*state, *items], call.scope)
-        return Step(results[: len(state)], results[len(state) :])
+        return Turn(results[: len(state)], results[len(state) :])
 
     results = repeat(steps, None, initial, body)
     stacks = results[len(initial) :]

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from crossdeploy.model.onnx.builder import Call, Rewrite
-from crossdeploy.model.onnx.loops import Body, Step, repeat, reverse, zeros
+from crossdeploy.model.onnx.loops import Body, Turn, repeat, reverse, zeros
 from crossdeploy.model.onnx.rewrites.control import MAX_STEPS, check_steps
 from crossdeploy.model.onnx.values import Unsupported, Value, stack
 
@@ -97,14 +97,14 @@ def _activations(call: Call, default: Sequence[str]) -> list[Activation]:
 
 def _advance(
     step: Callable[..., list[Value]], projected: Value, lengths: Value | None, time: Any, state: list[Value]
-) -> Step:
+) -> Turn:
     fresh = step(projected.take(time), *state)
     if not lengths:
-        return Step(fresh, fresh[:1])
+        return Turn(fresh, fresh[:1])
     now = time.cast(lengths.dtype) if isinstance(time, Value) else time
     active = lengths.apply("Greater", now).reshape(projected.shape[1], 1)
     output = fresh[0].where(active, 0)
-    return Step([new.where(active, old) for new, old in zip(fresh, state, strict=True)], [output])
+    return Turn([new.where(active, old) for new, old in zip(fresh, state, strict=True)], [output])
 
 
 def _loop(steps: Value, state: list[Value], advance: Body, backwards: bool) -> list[Value]:

@@ -9,8 +9,10 @@ from tvm import relax, tirx
 from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork
 from crossdeploy.compiler.codegen.library import Chooser, KernelLibrary
 from crossdeploy.compiler.codegen.lowering import Lowering, Stored, matrices, weights_of
-from crossdeploy.compiler.cpu.kernels import rows, tile
+from crossdeploy.compiler.cpu.kernels import block_weights, rows, tile
 from crossdeploy.compiler.cpu.kernels.attention import SCORES, CpuAttention
+from crossdeploy.compiler.cpu.kernels.block_product import CpuBlockCodes, CpuBlockProduct
+from crossdeploy.compiler.cpu.kernels.block_weights import BlockLayout, CpuBlockLookup
 from crossdeploy.compiler.cpu.kernels.code import TirWriter
 from crossdeploy.compiler.cpu.kernels.product import CpuProduct
 from crossdeploy.compiler.cpu.kernels.window import CpuWindow
@@ -21,6 +23,10 @@ from crossdeploy.compiler.ir.formula import Access
 from crossdeploy.compiler.ir.nodes import (
     Anchor,
     Attention,
+    BlockCodes,
+    BlockLookup,
+    BlockProduct,
+    BlockWeight,
     MatrixProduct,
     Node,
     Spectrum,
@@ -71,6 +77,12 @@ class CpuLowering(Lowering):
         match anchor:
             case MatrixProduct():
                 return self._product(anchor, values)
+            case BlockCodes():
+                source = self.contiguous(self.stored(anchor.inputs[0]), 1)
+                values.append(source.value)
+                return CpuBlockCodes(source.view, anchor.block, anchor.bits, anchor.digits), None
+            case BlockProduct() | BlockLookup():
+                return self._on_blocks(anchor, values)
             case Attention():
                 return self._attention(anchor, values)
             case Window():
@@ -108,6 +120,17 @@ class CpuLowering(Lowering):
         packed = work.pack(self._machine, tiling, weights.array.reshape(-1, *weights.array.shape[-2:]))
         values += [left.value, weights_of(packed)]
         return work, tiling
+
+    def _on_blocks(
+        self, node: BlockProduct | BlockLookup, values: list[relax.Expr]
+    ) -> tuple[KernelWork, Any]:
+        source, weights = node.inputs
+        assert isinstance(weights, BlockWeight)
+        values += [self.stored(source).value, *map(weights_of, block_weights.pack(weights.blocks))]
+        if not isinstance(source, BlockCodes):
+            return CpuBlockLookup(BlockLayout.of(weights.blocks)), None
+        work = CpuBlockProduct(node.shape[0], source.digits, BlockLayout.of(weights.blocks))
+        return work, self._library.tiling(work)
 
     def _attention(self, node: Attention, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         queries, (keys, operand) = self.stored(node.inputs[0]), map(self._right_side, node.inputs[1:3])

@@ -24,6 +24,7 @@ class Machine:
     registers: int
     pointers: int  # integer registers that a tile can spend on the addresses of its rows
     dot: IntegerDot
+    byte_pairs: str | None = None  # an intrinsic that adds two products of bytes into 16 bits
     half_arithmetic: bool = False
     half_conversion: bool = False
     multiplies_by_lane: bool = False
@@ -42,6 +43,7 @@ class Machine:
             codes=self.dot.activation,
             half_arithmetic=self.half_arithmetic,
             half_conversion=self.half_conversion,
+            integer_products=True,
             winograd=True,
             joins_attention=True,
             branches=True,
@@ -67,9 +69,14 @@ def describe(target: tvm.target.Target) -> Machine:
             # Not pmaddubsw, which saturates.
             name = {64: "avx512.pmaddw.d.512", 32: "avx2.pmadd.wd", 16: "sse2.pmadd.wd"}[width]
             dot = IntegerDot("int16", 2, f"llvm.x86.{name}")
-        registers = 32 if width == 64 else 16
+        pairs = {64: "avx512.pmaddubs.w.512", 32: "avx2.pmadd.ub.sw", 16: "ssse3.pmadd.ub.sw.128"}[width]
         return Machine(
-            vector_bytes=width, registers=registers, pointers=8, dot=dot, half_conversion=has("f16c")
+            vector_bytes=width,
+            registers=32 if width == 64 else 16,
+            pointers=8,
+            dot=dot,
+            byte_pairs=f"llvm.x86.{pairs}" if has("ssse3") else None,
+            half_conversion=has("f16c"),
         )
     if arch in ("aarch64", "arm64"):
         return Machine(

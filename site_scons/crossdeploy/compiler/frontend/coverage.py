@@ -7,13 +7,24 @@ import tvm
 
 from crossdeploy.compiler.frontend.layers import layers_of
 from crossdeploy.compiler.frontend.reader import RelaxReader
-from crossdeploy.compiler.ir.nodes import Anchor, Elementwise, Generic, MatrixProduct, Node, RowWise, Window
+from crossdeploy.compiler.ir.nodes import (
+    Anchor,
+    BlockProduct,
+    Elementwise,
+    Generic,
+    MatrixProduct,
+    Node,
+    RowWise,
+    Window,
+)
 from crossdeploy.compiler.ir.tir_sizes import SizeVariables
 from crossdeploy.compiler.ir.traits import Traits
 from crossdeploy.compiler.passes import fusion
 from crossdeploy.core.sizes import product, typical
 
-_ANY_CPU = Traits(codes="int16", half_arithmetic=False, half_conversion=True, open_sizes=True)
+_ANY_CPU = Traits(
+    codes="int16", half_arithmetic=False, half_conversion=True, integer_products=True, open_sizes=True
+)
 # Generic code takes about a cycle for each turn of its loops. Our kernels do this much in one.
 _MULTIPLY_ADDS, _ELEMENTS = 12, 4
 _NOTICEABLE = 10_000_000  # cycles
@@ -50,6 +61,8 @@ def coverage_of(module: tvm.IRModule) -> Coverage:
 def _cycles(node: Node) -> float:
     if isinstance(node, MatrixProduct):
         return typical(node.size * node.inputs[0].shape[-1]) / _MULTIPLY_ADDS
+    if isinstance(node, BlockProduct):
+        return typical(node.shape[0] * node.inputs[1].size) / _MULTIPLY_ADDS
     if isinstance(node, Window):
         return typical(node.size * product(node.sliding.taps)) / _ELEMENTS
     return typical(node.size) / _ELEMENTS if isinstance(node, Anchor | Elementwise | RowWise) else 0

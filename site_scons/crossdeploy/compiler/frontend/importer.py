@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
-from crossdeploy.compiler.frontend import guarded
+from crossdeploy.compiler.frontend import guarded, integer_calls
 from crossdeploy.compiler.frontend.converters import CONVERTERS, IN_FLOAT32
 from crossdeploy.compiler.frontend.converters.narrow_types import carrier
 from crossdeploy.compiler.frontend.layers import named_weight, with_layers
@@ -251,6 +251,8 @@ class Importer:
         self.tensors.update(results)
 
     def _has_converter(self, node: onnx.NodeProto) -> bool:
+        if operator_name(node) in integer_calls.CONVERTERS:
+            return True
         if node.domain:
             return node.domain == "com.microsoft" and node.op_type in _MICROSOFT
         return node.op_type in (*CONVERTERS, *NOISE) or (
@@ -273,6 +275,8 @@ class Importer:
     def _translate(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         if node.op_type in NOISE:
             return self.random.convert(self.builder, node.op_type, inputs[0], _attributes(node))
+        if converter := integer_calls.CONVERTERS.get(operator_name(node)):
+            return converter(self.builder, inputs, self._defaults(node) | _attributes(node))
         ranges = [self.ranges.of(*operand) for operand in zip(node.input, inputs, strict=True)]
         inputs = guarded.guard_operands(self.builder, node.op_type, inputs, ranges)
         if node.op_type in CONVERTERS:

@@ -7,6 +7,8 @@ import numpy as np
 import tvm
 from tvm import relax, tirx
 
+from crossdeploy.compiler.frontend import integer_rules
+from crossdeploy.compiler.frontend.integer_calls import BLOCK_LOOKUP, integer_call, plain_form
 from crossdeploy.compiler.frontend.layers import weight_name
 from crossdeploy.compiler.frontend.rules import ANY_TYPE, RULES, OperatorCall
 from crossdeploy.compiler.ir.builder import NodeBuilder
@@ -46,7 +48,11 @@ class RelaxReader:
             self._values[binding.var] = self._translate(b, binding)
             self._undefined.add(binding.var)
         except NoKernel as reason:
-            self._keep(b, binding, str(reason))
+            if not integer_call(binding.value):
+                self._keep(b, binding, str(reason))
+                return
+            for step in plain_form(binding):
+                self.read(step, layer)
 
     def define(self, expression: relax.Expr) -> None:
         """Make sure that every variable in `expression` exists in Relax."""
@@ -112,7 +118,7 @@ class RelaxReader:
             self._keep(b, relax.VarBinding(var, relax.const(array.astype(dtype), dtype)))
             return
         plain = value.width == 1 or value.lane == natural_lane(value.shape)
-        copy = b.copy(value, value.lane if plain else natural_lane(value.shape), _STORED[dtype])
+        copy = b.copy(value, value.lane if plain else natural_lane(value.shape), _STORED.get(dtype, dtype))
         b.add(Export, [copy], copy.shape, copy.lane, dtype, variable=var, declared=shape)
 
     def _argument(self, b: NodeBuilder, expression: relax.Expr) -> Any:
@@ -164,6 +170,8 @@ class RelaxReader:
             raise NoKernel(
                 "" if call.args[0].name_hint.startswith("guard") else "it is written as plain loops"
             )
+        if integer_call(call):
+            return self._integer_call(b, call)
         if name == "call_pure_packed":
             raise NoKernel("")
         types = call.ty.fields if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
@@ -189,6 +197,15 @@ class RelaxReader:
         if [node.shape for node in made] != [shape or (1,) for shape, _ in results]:
             raise NoKernel("its shape cannot be worked out when compiling")
         return result
+
+    def _integer_call(self, b: NodeBuilder, call: relax.Call) -> Node:
+        def argument(expression: relax.Expr) -> Any:
+            if integer_call(call) != BLOCK_LOOKUP or not isinstance(expression, relax.Var):
+                return self._argument(b, expression)
+            shape, dtype = self._type(expression.ty)  # indices, which no other kernel of ours reads
+            return b.add(Argument, [], (product(shape),), 0, dtype, variable=expression)
+
+        return integer_rules.translate(b, call, self._type(call.ty)[0] or (1,), argument)
 
     def _tensor_type(self, shape: tuple[Size, ...], dtype: str) -> relax.TensorType:
         return relax.TensorType([self._sizes.expression(size) for size in shape], dtype)

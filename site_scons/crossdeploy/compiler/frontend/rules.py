@@ -135,7 +135,8 @@ def _astype(b: NodeBuilder, call: OperatorCall) -> Node:
             with np.errstate(over="ignore"):
                 return b.weight(x.array.astype("float16"), x.name)
         return b.apply("to_half", x)
-    _require(x.dtype in ("float32", "float16", "int8", "uint8"), f"its operand is {x.dtype}")
+    sums = x.dtype == "int32" and call.dtype == "float32" and not isinstance(x, Weight)
+    _require(sums or x.dtype in ("float32", "float16", "int8", "uint8"), f"its operand is {x.dtype}")
     # Whatever reads a half widens it.
     return x if x.dtype.startswith("float") else b.copy(x, dtype=b.dtype)
 
@@ -272,11 +273,14 @@ def _axes(x: Node, given: Any) -> list[int]:
     return list(range(rank)) if given is None else [axis % rank for axis in _ints(given)]
 
 
-@_rule("sum", "max", "mean", "variance")
+@_rule("sum", "max", "min", "mean", "variance")
 def _reduction(b: NodeBuilder, call: OperatorCall) -> Node:
     x, b = call.args[0], b.wide
     axes = _axes(x, call.attrs.axis)
     _require(axes, "it reduces no axis")
+    if call.name == "min":
+        largest = windows.reduce(b, "max", b.apply("multiply", x, -1), axes)
+        return b.reshape(b.apply("multiply", largest, -1), call.shape)
     if call.name == "variance":
         centred = b.apply("subtract", x, windows.mean(b, x, axes))
         x = b.apply("multiply", centred, centred)

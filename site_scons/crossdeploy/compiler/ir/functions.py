@@ -19,6 +19,7 @@ FUNCTIONS = {
     "multiply": ScalarFunction("{} * {}"),
     "divide": ScalarFunction("{} / {}", 8),
     "multiply_add": ScalarFunction("{} * {} + {}"),
+    "subtract_product": ScalarFunction("{} - {} * {}", 3),  # of whole numbers: a CPU keeps it exact, in int32
     "dequantize": ScalarFunction("({} - {}) * {}"),
     "at_least": ScalarFunction("f_at_least({}, {})"),
     "at_most": ScalarFunction("f_at_most({}, {})"),

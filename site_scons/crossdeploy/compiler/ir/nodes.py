@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from tvm import relax
@@ -10,6 +10,7 @@ from tvm import relax
 from crossdeploy.compiler.ir.sliding import Sliding
 from crossdeploy.compiler.ir.views import Shape, View
 from crossdeploy.core.sizes import Size, product
+from crossdeploy.model.onnx.blocks import Blocks
 
 
 class NoKernel(Exception):
@@ -82,6 +83,19 @@ class Weight(Node):
     @property
     def scalar(self) -> float | None:
         return float(self.array.item()) if self.size == 1 else None
+
+
+@dataclass(eq=False, repr=False)
+class BlockWeight(Weight):
+    """A matrix that is quantised in blocks. Only a block product or look-up reads it."""
+
+    PANEL: ClassVar[int] = 16  # rows that kernels take together
+
+    blocks: Blocks
+
+    @property
+    def format(self) -> str:
+        return f"int{self.blocks.bits} in blocks of {self.blocks.size}"
 
 
 @dataclass(eq=False, repr=False)
@@ -204,6 +218,31 @@ class Anchor(Node):
 @dataclass(eq=False, repr=False)
 class MatrixProduct(Anchor):
     """Of two batches of matrices. A quantised one takes codes and int8 weights, and sums them exactly."""
+
+
+@dataclass(eq=False, repr=False)
+class BlockCodes(Anchor):
+    """The rows of a matrix, quantised in blocks for a product. Each digit is 8 more bits of every element."""
+
+    source: Node  # the matrix, in whatever shape it came
+    block: int
+    bits: int  # of the weights that it will meet
+    digits: int
+
+    @staticmethod
+    def words(block: int) -> int:
+        """The int32 words of one digit of a block: its codes, and then its scale and sums."""
+        return block // 4 + 3
+
+
+@dataclass(eq=False, repr=False)
+class BlockProduct(Anchor):
+    """Of `BlockCodes` and a `BlockWeight`, each of whose rows gives a column."""
+
+
+@dataclass(eq=False, repr=False)
+class BlockLookup(Anchor):
+    """The rows of a `BlockWeight`, its second input, at the indices of its first."""
 
 
 @dataclass(eq=False, repr=False)

@@ -8,6 +8,7 @@ class Traits:
     codes: str  # the integer type that quantised tensors are kept in
     half_arithmetic: bool
     half_conversion: bool  # whether loading a half as a float is cheap
+    integer_products: bool = False  # on weights in blocks, and with zero points that vary
     winograd: bool = False
     joins_attention: bool = False
     branches: bool = False  # whether it can skip the side of a choice that is not taken

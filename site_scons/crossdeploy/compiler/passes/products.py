@@ -7,10 +7,11 @@ import numpy as np
 from crossdeploy.compiler.ir.builder import NodeBuilder
 from crossdeploy.compiler.ir.nodes import Convolution, MatrixProduct, Node, NoKernel, Patches, Weight
 from crossdeploy.compiler.ir.sliding import Sliding
+from crossdeploy.compiler.ir.views import Shape
 from crossdeploy.compiler.passes import quantisation, winograd
 from crossdeploy.compiler.passes.quantisation import IntegerWeights, Quantised
 from crossdeploy.core import sizes
-from crossdeploy.core.sizes import fixed, maximum, product
+from crossdeploy.core.sizes import Size, fixed, maximum, product
 
 # An image with fewer channels than this is cheaper to read plane by plane than to transpose.
 _FEW_CHANNELS = 5
@@ -29,18 +30,17 @@ def _float_input(b: NodeBuilder, x: Node) -> Node:
     return x if x.dtype == b.dtype else b.copy(x, dtype=b.dtype)
 
 
-def _product(b: NodeBuilder, left: Node, right: Node) -> Node:
+def matrix_product(b: NodeBuilder, left: Node, right: Node, dtype: str = "") -> Node:
     batch = sizes.broadcast(left.shape[:-2], right.shape[:-2])
     if batch is None or left.shape[-1] != right.shape[-2]:
         raise NoKernel("the sizes of its operands may differ")
     shape = (*batch, left.shape[-2], right.shape[-1])
-    return b.add(
-        MatrixProduct, [left, right], shape, len(shape) - 1, "float32" if right.dtype == "int8" else ""
-    )
+    dtype = dtype or ("float32" if right.dtype == "int8" else "")
+    return b.add(MatrixProduct, [left, right], shape, len(shape) - 1, dtype)
 
 
 def _integer_product(b: NodeBuilder, left: Quantised, weights: IntegerWeights) -> Node:
-    total = _product(b, left.codes, weights.codes)
+    total = matrix_product(b, left.codes, weights.codes)
     if left.zero:
         excess = weights.codes.array.sum(axis=-2, keepdims=True, dtype="int64") * int(left.zero)
         total = b.wide.apply("subtract", total, b.weight(excess.astype("float32")))
@@ -59,21 +59,26 @@ def matmul(b: NodeBuilder, left: Node, right: Node) -> Node:
     quantised = quantisation.per_tensor(left)
     if quantised and (weights := quantisation.integer_weights(b, right, [-2])):
         return _integer_product(b, quantisation.for_dot(b, quantised), weights)
-    return _product(b, _float_input(b, left), float_weights(b, right))
+    return matrix_product(b, _float_input(b, left), float_weights(b, right))
 
 
 def convolution(b: NodeBuilder, x: Node, weights: Node, sliding: Sliding, groups: int) -> Node:
     """`x` is [batch, channel, *space] and `weights` [filter, channel of the group, *taps]."""
-    batch, filters, space = x.shape[0], weights.shape[0], len(sliding.taps)
     if groups == 1 and (result := winograd.convolution(b, x, weights, sliding)):
         return result
     in_place = b.traits.convolves_in_place and not quantisation.per_tensor(x)
     result = (_in_place if in_place else _of_patches)(b, x, weights, sliding, groups)
+    return as_image(b, result, x.shape[0], sliding)
+
+
+def as_image(b: NodeBuilder, result: Node, batch: Size, sliding: Sliding) -> Node:
+    """From [group, pixel, filter] to [batch, filter, *space]."""
+    filters, space = result.shape[0] * result.shape[2], len(sliding.taps)
     result = b.reshape(b.permute(result, [1, 0, 2]), (batch, *sliding.positions, filters))
     return b.permute(result, [0, space + 1, *range(1, space + 1)])
 
 
-def _matrices(b: NodeBuilder, weights: Node, groups: int, planar: bool) -> Node:
+def filter_matrices(b: NodeBuilder, weights: Node, groups: int, planar: bool) -> Node:
     """Return [group, depth, filter]. The depth has channels innermost, unless `planar`."""
     filters, taps = weights.shape[0] // groups, list(range(3, len(weights.shape) + 1))
     depth = product(weights.shape[1:])
@@ -86,13 +91,13 @@ def _matrices(b: NodeBuilder, weights: Node, groups: int, planar: bool) -> Node:
 def _in_place(b: NodeBuilder, x: Node, weights: Node, sliding: Sliding, groups: int) -> Node:
     x = _float_input(b, x)
     x = x if fixed(x.shape[1]) < _FEW_CHANNELS else b.along(x, 1)
-    weights = float_weights(b, _matrices(b, weights, groups, planar=False))
+    weights = float_weights(b, filter_matrices(b, weights, groups, planar=False))
     shape = (groups, x.shape[0] * product(sliding.positions), weights.shape[2])
     return b.add(Convolution, [x, weights], shape, 2, sliding=sliding)
 
 
 def _of_patches(b: NodeBuilder, x: Node, weights: Node, sliding: Sliding, groups: int) -> Node:
-    batch, space = x.shape[0], len(sliding.taps)
+    space = len(sliding.taps)
     quantised = quantisation.per_tensor(x)
     if quantised and not quantisation.integer_weights(b, weights, list(range(1, space + 2))):
         quantised = None
@@ -100,22 +105,30 @@ def _of_patches(b: NodeBuilder, x: Node, weights: Node, sliding: Sliding, groups
     if quantised:
         quantised = quantisation.for_dot(b, quantised)
     x = quantised.codes if quantised else _float_input(b, x)
-    x = _patches(b, x if planar else b.along(x, 1), sliding, quantised.zero if quantised else 0.0)
-    # The depth of the product runs through the input in the order that it has in memory.
-    taps = list(range(3 + space, 3 + 2 * space))
-    x = b.reshape(x, (batch, groups, weights.shape[1], *x.shape[2:]))
-    x = b.permute(x, [1, 0, *range(3, 3 + space), *([2, *taps] if planar else [*taps, 2])])
-    x = b.reshape(x, (groups, batch * product(sliding.positions), product(weights.shape[1:])))
-    weights = _matrices(b, weights, groups, planar)
+    x = patch_rows(b, x, sliding, groups, quantised.zero if quantised else 0.0, planar)
+    weights = filter_matrices(b, weights, groups, planar)
     if quantised and (integers := quantisation.integer_weights(b, weights, [1])):
         return _integer_product(b, replace(quantised, codes=x), integers)
-    return _product(b, x, float_weights(b, weights))
+    return matrix_product(b, x, float_weights(b, weights))
+
+
+def patch_rows(b: NodeBuilder, x: Node, sliding: Sliding, groups: int, fill: float, planar: bool) -> Node:
+    """Return [group, pixel, depth]. The depth runs through the image in the order that it has in memory."""
+    batch, channels, space = x.shape[0], x.shape[1] // groups, len(sliding.taps)
+    x = _patches(b, x if planar else b.along(x, 1), sliding, fill)
+    taps = list(range(3 + space, 3 + 2 * space))
+    x = b.reshape(x, (batch, groups, channels, *x.shape[2:]))
+    x = b.permute(x, [1, 0, *range(3, 3 + space), *([2, *taps] if planar else [*taps, 2])])
+    return b.reshape(x, (groups, batch * product(sliding.positions), channels * product(sliding.taps)))
+
+
+def padded_shape(x: Node, sliding: Sliding) -> Shape:
+    axes = zip(sliding.spans, x.shape[2:], sliding.before, strict=True)
+    return (*x.shape[:2], *(maximum(span, size + before) for span, size, before in axes))
 
 
 def _patches(b: NodeBuilder, x: Node, sliding: Sliding, fill: float) -> Node:
-    axes = zip(sliding.spans, x.shape[2:], sliding.before, strict=True)
-    padded = (*x.shape[:2], *(maximum(span, size + before) for span, size, before in axes))
-    if padded != x.shape:
+    if (padded := padded_shape(x, sliding)) != x.shape:
         x = b.pad(x, (0, 0, *sliding.before), padded, fill)
     shape = (*x.shape[:2], *sliding.positions, *sliding.taps)
     return b.add(Patches, [x], shape, x.lane, x.dtype, sliding=sliding)

@@ -65,10 +65,20 @@ def for_dot(b: NodeBuilder, x: Quantised) -> Quantised:
     return Quantised(b.apply("add", x.codes, shift, dtype=stored), x.zero + shift, x.scale)
 
 
+def as_stored(b: NodeBuilder, codes: Node, zero: Node) -> tuple[Node, Node]:
+    """As `for_dot`, with a zero point that may be known only at run time."""
+    if isinstance(codes, DeclaredCodes):
+        zero, codes = b.wide.apply("add", zero, codes.shift), codes.inputs[0]
+    if codes.dtype == b.traits.codes:
+        return codes, zero
+    shift = _shift(b, codes.dtype, zero.scalar or 0)
+    return b.apply("add", codes, shift, dtype=b.traits.codes), b.wide.apply("add", zero, shift)
+
+
 def quantize(b: NodeBuilder, x: Node, scale: Node, zero: Node, declared: str) -> Node:
     limits = np.iinfo(declared)
-    shift = 0.0 if zero.scalar is None else _shift(b, declared, zero.scalar)
-    stored = declared if zero.scalar is None else b.traits.codes
+    shift = _shift(b, declared, zero.scalar or 0) if zero.size == 1 else 0.0
+    stored = b.traits.codes if zero.size == 1 else declared
     source = per_tensor(x)
     if (
         source

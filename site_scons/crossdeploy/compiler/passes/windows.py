@@ -10,9 +10,10 @@ from crossdeploy.compiler.ir.nodes import Node, NoKernel, Window
 from crossdeploy.compiler.ir.sliding import Sliding
 from crossdeploy.compiler.passes import quantisation
 from crossdeploy.compiler.passes.products import float_weights
-from crossdeploy.core.sizes import Size, fixed, greatest, maximum, product
+from crossdeploy.core.sizes import Size, fixed, greatest, least, maximum, product
 
 _WIDEST = 32  # a row of taps is unrolled
+_WORTH_A_ROW = 16  # elements: rows this long are reduced where they lie, on every thread
 
 
 def fits(sliding: Sliding) -> bool:
@@ -116,6 +117,8 @@ def reduce(b: NodeBuilder, kind: Literal["sum", "max"], x: Node, axes: list[int]
         return x
     if reduced == [x.lane]:
         return b.reduce(kind, x)
+    if kind == "max" and x.lane in reduced and least(x.width) >= _WORTH_A_ROW:
+        return reduce(b, kind, b.reduce(kind, x), reduced)
     count = product(x.shape[axis] for axis in reduced)
     kept = [axis for axis in range(len(shape)) if axis not in reduced]
     if x.lane in reduced or x.width == 1 or not isinstance(x.width, int):

@@ -212,6 +212,10 @@ class Builder:
                 break
         return self._keep(node, operands, problem)
 
+    def keep(self, node: onnx.NodeProto, operands: Sequence[Any]) -> list[Any]:
+        """Add a node as it is, for a rewrite that needs to know its results."""
+        return self._keep(node, operands, "")
+
     def _rewrites_of(self, node: onnx.NodeProto, operands: Sequence[Any]) -> list[Rewrite | None]:
         name, given = operator_name(node), [operand for operand in operands if operand is not None]
         if not self.open_rewrites or not all(isinstance(x, Value) and x.is_known for x in given):

@@ -66,6 +66,7 @@ OUTPUT_DIMS: dict[str, Callable[[Call], list[Size]]] = {
     "AveragePool": _pooled,
     "Concat": _joined,
     "Conv": _convolved,
+    "ConvInteger": _convolved,
     "GatherND": _gathered_nd,
     "GreaterOrEqual": _compared,
     "LessOrEqual": _compared,

@@ -12,39 +12,54 @@ from crossdeploy.core.sizes import Size, maximum, minimum
 _UNROLLED_INSTRUCTIONS = 7
 
 
+def widened(value: Expr) -> Expr:
+    """Formulas compute in float32, but an integer sum stays exact until a float function takes it."""
+    return value if type_of(value)[0] == "int32" else convert(value, "float32")
+
+
 def evaluate(
     code: TirWriter, formula: Formula, last: int, known: dict[int, Expr], row: Size, column: Size, lanes: int
 ) -> Expr:
     """Add the steps up to `last` to `known`. What is the same in every column stays a scalar."""
+    _add_steps(code, formula, last, known, row, column, lanes)
+    return convert(known[last], "float32")
+
+
+def _add_steps(
+    code: TirWriter, formula: Formula, last: int, known: dict[int, Expr], row: Size, column: Size, lanes: int
+) -> None:
     for index in formula.needs(last, known):
         step = formula.steps[index]
         if step.access:
             buffer, start = code.buffers[step.access.slot], step.access.start + offset(step.access.rows, row)
             value = code.load_along(buffer, start, step.access.columns, column, lanes)
-            known[index] = code.let(convert(value, "float32"))
+            known[index] = code.let(widened(value))
         elif step.op == "scalar":
             known[index] = number(float.fromhex(step.scalar), "float32")
         elif step.op == "size":
             known[index] = code.let(convert(code.integer(step.size), "float32"))
+        elif step.op == "copy":
+            known[index] = known[step.args[0]]
         else:
+            dtype = "int32" if step.op == "subtract_product" else "float32"
             widest = max(type_of(known[arg])[1] for arg in step.args)
-            args = (splat(known[arg], widest) for arg in step.args)
+            args = (splat(convert(known[arg], dtype), widest) for arg in step.args)
             known[index] = code.let(maths.VECTOR_FUNCTIONS[step.op](code, *args))
-    return known[last]
 
 
 def write(
     code: TirWriter, formula: Formula, known: dict[int, Expr], row: Size, column: Size, lanes: int
 ) -> None:
-    value = splat(evaluate(code, formula, len(formula.steps) - 1, known, row, column, lanes), lanes)
-    output = formula.output
+    last = len(formula.steps) - 1
+    _add_steps(code, formula, last, known, row, column, lanes)
+    value, output = splat(known[last], lanes), formula.output
     start = output.start + offset(output.rows, row) + offset(output.columns, column)
     code.store(code.buffers[output.slot], start, value, stride_of(output.columns) or 1)
 
 
 def write_anchor(code: TirWriter, formula: Formula, value: Expr, row: Size, column: Size) -> None:
     """Finish one vector of the anchor's result, which is the first step."""
-    write(code, formula, {0: code.let(convert(value, "float32"))}, row, column, type_of(value)[1])
+    write(code, formula, {0: code.let(widened(value))}, row, column, type_of(value)[1])
 
 
 def write_tile(

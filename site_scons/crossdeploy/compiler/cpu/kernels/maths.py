@@ -101,6 +101,7 @@ VECTOR_FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "multiply": lambda code, a, b: tirx.Mul(a, b),
     "divide": lambda code, a, b: tirx.Div(a, b),
     "multiply_add": lambda code, a, b, c: multiply_add(a, b, c),
+    "subtract_product": lambda code, total, a, b: tirx.Sub(total, tirx.Mul(a, b)),
     "dequantize": lambda code, codes, zero, scale: tirx.Mul(tirx.Sub(codes, zero), scale),
     "at_least": larger,
     "at_most": smaller,

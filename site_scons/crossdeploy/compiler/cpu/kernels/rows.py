@@ -10,13 +10,12 @@ from crossdeploy.compiler.cpu.kernels.code import (
     Expr,
     TirWriter,
     both,
-    convert,
     number,
     splat,
     tile_start,
     type_of,
 )
-from crossdeploy.compiler.cpu.kernels.formula import evaluate, write
+from crossdeploy.compiler.cpu.kernels.formula import evaluate, widened, write
 from crossdeploy.compiler.ir.formula import Access, Formula
 from crossdeploy.compiler.ir.views import extent, join, offset, stride_of
 from crossdeploy.core.sizes import Size, ceil_divide, divides, greatest
@@ -105,9 +104,7 @@ def _transpose(code: TirWriter, formula: Formula, turned: dict[int, Access], run
         for index, access in turned.items():
             buffer, start = code.buffers[access.slot], code.index(access.start + offset(access.rows, row))
             starts = (start + offset(access.columns, column + place) for place in range(side))
-            blocks[index] = _turn(
-                code, [code.let(convert(code.load(buffer, at, side), "float32")) for at in starts]
-            )
+            blocks[index] = _turn(code, [code.let(widened(code.load(buffer, at, side))) for at in starts])
         for place in range(side):
             known = {index: vectors[place] for index, vectors in blocks.items()}
             write(code, formula, known, row + place, column, side)

@@ -72,6 +72,12 @@ class _Window:
         return x.reshape(*x.shape[: 2 + rank], -1)
 
 
+def padding_of(call: Call) -> np.ndarray:
+    """Return a convolution's padding before and after each axis."""
+    window = _Window(call, call.operands[0].shape[2:], call.operands[1].shape[2:])
+    return size_array([window.before, window.after])
+
+
 def _conv(call: Call) -> Any:
     x, weight = call.inputs(2)
     if call.get("auto_pad") is None:

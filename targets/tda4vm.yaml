@@ -1,4 +1,4 @@
-description: Texas Instruments TDA4VM on Processor SDK Linux 9 or later
+description: Texas Instruments TDA4VM on Processor SDK Linux 9.1 or later
 extends: linux-arm64
 cpu: cortex-a72
 libc: {kind: glibc, version: "2.35"}

@@ -7,10 +7,8 @@ import numpy as np
 import pytest
 
 from backends.npu.vendors import assert_normalised_once, fake_sdk, gated
-from crossdeploy.backends.npu.graph import portable
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
-from crossdeploy.model.onnx.runtime import open_session
 from support.models import make_model, node, photos, planted, tiny_classifier, write_model
 
 
@@ -64,17 +62,6 @@ def test_two_inputs_with_awkward_names_and_a_new_opset(pulsar2, tmp_path):
         )
 
 
-@pytest.mark.parametrize("approximate", ["none", "tanh"])
-def test_gelu_is_spelt_out_for_opset_19(approximate):
-    nodes = [node("Gelu", "x", "g", approximate=approximate), node("Gelu", "g", "y")]
-    model = make_model(nodes, {"x": [41]}, ["y"], opset=20)
-    inputs = {"x": np.linspace(-5, 5, 41, dtype=np.float32)}
-    expected = open_session(model).run(None, inputs)
-    older = portable(model)
-    assert older.opset_import[0].version == 19
-    assert np.allclose(open_session(older).run(None, inputs), expected, atol=1e-6)
-
-
 def test_names_that_it_would_confuse(pulsar2, tmp_path):
     with pytest.raises(UserError, match=r"cannot tell 'a:0' from 'a\.0'"):
         pulsar2(two_inputs(tmp_path, "a:0", "a.0"))
@@ -88,6 +75,7 @@ def test_names_that_it_would_confuse(pulsar2, tmp_path):
         ("no outputs", "left raw-out/sample/output.bin missing"),
         ("short output", r"gave 9 values for 'output', which has the shape \[1, 10\]"),
         ("wrong numbers", "fails the accuracy gate: cosine -1"),
+        ("no licence", r"(?s)H0007.*fix: set up Pulsar2's licence"),
         ("hang", "did not finish within 1 s"),
     ],
 )
@@ -99,21 +87,6 @@ def test_silent_failures(pulsar2, fault, message):
 def test_a_compiler_newer_than_the_firmware_takes(pulsar2):
     with pytest.raises(UserError, match=r"board\.yaml:1:\d+: error: Pulsar2 is 4\.2, .* up to 3\.4"):
         pulsar2(newest_compiler="3.4")
-
-
-@pytest.mark.parametrize(
-    ("operator", "attributes", "message"),
-    [
-        ("NonZero", {}, "the shape of output 'y' depends on the data"),
-        ("ArgMax", {}, "output 'y' is int64, which pulsar2 does not give"),
-        ("Mine", {"domain": "my.own"}, "my.own.*Mine at 'y': it is no standard operator"),
-    ],
-)
-def test_what_no_npu_takes_is_refused_first(pulsar2, tmp_path, operator, attributes, message):
-    model = make_model([node(operator, "x", "y", **attributes)], {"x": [1, 8]}, ["y"])
-    with pytest.raises(UserError, match=message):
-        pulsar2(write_model(tmp_path, "odd", model))
-    assert not (tmp_path / "axera/seen.json").exists()
 
 
 @pytest.mark.ci

@@ -5,8 +5,10 @@ import sys
 import time
 from pathlib import Path
 
+import onnx
 import pytest
 
+from backends.npu.networks import unet
 from backends.npu.vendors import assert_normalised_once, fake_sdk, gated
 from crossdeploy.backends.npu.tidl.offload import read_offload
 from crossdeploy.core.errors import UserError
@@ -51,6 +53,17 @@ def test_mixed_widens_the_sensitive_layer(tidl, tmp_path):
     options = read_json(tmp_path / "ti/seen.json")["options"]
     assert (options["tensor_bits"], options[WIDE]) == (8, "first,sensitive")
     assert options["advanced_options:params_16bit_names_list"] == "sensitive"
+
+
+@pytest.mark.parametrize(("release", "opset"), [("09_02_09_00", 18), ("10_01_04_00", 19)])
+def test_older_tools_get_their_opset_and_whole_operators(tmp_path, release, opset):
+    file = unet(tmp_path)
+    model = onnx.load(file.with_suffix(".onnx"))
+    model.opset_import[0].version = 20
+    onnx.save(model, file.with_suffix(".onnx"))
+    shipped = gated(file, "tidl", fake_sdk("tidl", tmp_path / "ti", release=release)).compiled.shipped.path
+    assert onnx.load(shipped / "unet.tidl/model.onnx").opset_import[0].version == opset
+    assert [node["accelerated"] for node in read_json(shipped / "unet.placement.json")] == [True] * 9
 
 
 def test_deny_lists_are_reported_and_held_to_the_share(tidl, capsys):
@@ -104,6 +117,7 @@ def test_a_hang_is_ended_with_all_that_it_started(tidl, tmp_path):
     ("model", "settings", "message"),
     [
         ("", {"runtime_version": "10.01"}, "tools are 11_00_06_00, and the firmware 10.01 would refuse"),
+        ("", {"version": "09_00_00_06"}, r"(?s)tools are 09_00_00_06.*SDK 9\.1 or later"),
         ("", {"sdk": "."}, "there is no tidl_model_import_onnx.so in"),
         ("tidl: {deny_layers: pol}", {}, "(?s)'tidl.deny_layers' names no layer.*did you mean 'pool'"),
         ("tidl: {deny_operators: Maxpool}", {}, "(?s)names Maxpool.*MaxPool"),

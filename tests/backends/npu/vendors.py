@@ -18,7 +18,7 @@ FAKES = Path(__file__).with_name("fakes")
 LIBRARIES = {"rknn": "librknnrt.so", "tidl": "libonnxruntime.so", "pulsar2": "libaxcl_rt.so"}
 
 
-def fake_sdk(backend, home, fault=""):
+def fake_sdk(backend, home, fault="", release="11_00_06_00"):
     """Return the back end's settings for a stand-in that lives in `home`, and leaves seen.json there."""
     home.mkdir(parents=True, exist_ok=True)
     if backend == "pulsar2":
@@ -27,7 +27,7 @@ def fake_sdk(backend, home, fault=""):
     (home / "tidl_tools").mkdir(exist_ok=True)
     (home / "tidl_tools/tidl_model_import_onnx.so").touch()
     (home / "tidl_tools/fault.cfg").write_text(fault)
-    (home / "setup.sh").write_text("#!/bin/bash\nREL=11_00_06_00\n")
+    (home / "setup.sh").write_text(f"#!/bin/bash\nREL={release}\n")
     (home / "python").write_text(
         f'#!/bin/sh\nexec {shlex.join([sys.executable, str(FAKES / "tidl.py")])} "$@"\n'
     )
@@ -77,3 +77,17 @@ def assert_normalised_once(plan, seen):
         seen["frames"][0][0], load_input(plan.job.request.calibration / "0000.png", described)
     )
     assert len(seen["frames"]) == 8
+
+
+def open_twice(bundle):
+    """Open and close the bundle's model, and then do so again, in one process."""
+    (model,) = bundle.glob("models/*.so")
+    caller = f"""
+import ctypes
+api, model = ctypes.CDLL({str(bundle / "lib/libtvm_runtime.so")!r}), ctypes.c_void_p()
+api.cd_last_error.restype = ctypes.c_char_p
+for _ in range(2):
+    assert api.cd_model_open({bytes(model)!r}, ctypes.byref(model)) == 0, api.cd_last_error()
+    api.cd_model_close(model)
+"""
+    subprocess.run([sys.executable, "-c", caller], check=True)

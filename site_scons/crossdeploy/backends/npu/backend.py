@@ -19,6 +19,8 @@ from crossdeploy.model.precision.plan import Reduced, plan_precision, sample_set
 from crossdeploy.provision.store import Store
 
 _SECONDS = 7200
+# Of model/onnx/usual_forms.py, those that every vendor knows.
+COMMON_FORMS = frozenset(("plain ConvTranspose", "plain Elu", "plain Resize", "plain Split"))
 
 
 class NpuBackend(Backend):
@@ -27,6 +29,7 @@ class NpuBackend(Backend):
     hardware = "NPU"
 
     simulator: str  # for people
+    surveyor: str  # the step's function; it takes `subject`
     converter: str  # the step's function; it takes `order` (see work.Order), `sdk` and `options`
     engine: Engine
     input_types: tuple[str, ...]  # empty for any
@@ -49,17 +52,21 @@ class NpuBackend(Backend):
             verb="survey",
             subject=f"{job.model.name} for {self.name}",
             folder=job.folder / f"survey-{self.name}",
-            function="crossdeploy.backends.npu.graph:survey",
-            arguments={
-                "model": job.prepared,
-                "backend": self.name,
-                "input_types": self.input_types,
-                "output_types": self.output_types,
-                "place": Pinned(job.model.file, ""),
-            },
+            function=self.surveyor,
+            arguments={"subject": self.subject(job)},
             in_child=True,
         )
         return step / "operators.json"
+
+    def subject(self, job: Job) -> Mapping[str, object]:
+        """Return the fields of `survey.Surveyed`."""
+        return {
+            "model": job.prepared,
+            "backend": self.name,
+            "input_types": self.input_types,
+            "output_types": self.output_types,
+            "place": Pinned(job.model.file, ""),
+        }
 
     def fate(self) -> str:
         return f"goes to {self.name}'s compiler, which decides where it runs"
@@ -68,7 +75,17 @@ class NpuBackend(Backend):
         """The vendor quantises. Our own graph at `mixed` only tells it which layers need more bits."""
         calibration, held_out = sample_sets(job, calibrates=self._calibrates(job))
         if job.precision == "mixed" and calibration:
-            return dataclasses.replace(plan_precision(job, checked), simulated=None)
+            rewritten = Step(
+                verb="rewrite",
+                subject=f"{job.model.name} for the search of sensitive layers",
+                folder=job.folder / "rewritten",
+                function="crossdeploy.backends.npu.rewritten:write_rewritten",
+                arguments={"model": job.prepared},
+                in_child=True,
+                after=(checked,),
+            )
+            searched = dataclasses.replace(job, prepared=rewritten / "model.onnx")
+            return dataclasses.replace(plan_precision(searched, checked), simulated=None)
         return Reduced(graph=job.prepared, held_out=held_out)
 
     def compile(self, job: Job, graph: Built, checked: Built) -> Compiled:

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from crossdeploy.backends.npu.graph import portable
+from crossdeploy.backends.npu.portable import NEWEST_OPSET, portable
 from crossdeploy.backends.npu.sdk import Sdk, TimeLimit
 from crossdeploy.backends.npu.tool import Tool
 from crossdeploy.core.files import read_json, write_json
@@ -46,10 +46,10 @@ class Order:
 
 
 class Work:
-    def __init__(self, order: Order, sdk: Sdk, folder: Path, most_frames: int) -> None:
+    def __init__(self, order: Order, sdk: Sdk, folder: Path, most_frames: int, opset: int) -> None:
         self.order, self.folder = order, folder
         self.name, self.precision = order.facts["name"], order.facts["precision"]
-        self.model = portable(onnx.load(order.prepared))
+        self.model = portable(onnx.load(order.prepared), opset)
         self.inputs = read_json(order.inputs)
         self.outputs: list[Any] = [o | {"position": n} for n, o in enumerate(graph_outputs(self.model))]
         wide = pinned_layers(self.model, order.keep_float)
@@ -121,7 +121,9 @@ class Work:
 
 
 @contextlib.contextmanager
-def working(order: Mapping[str, Any], sdk: Sdk, most_frames: int = 0) -> Iterator[Work]:
+def working(
+    order: Mapping[str, Any], sdk: Sdk, most_frames: int = 0, opset: int = NEWEST_OPSET
+) -> Iterator[Work]:
     # Not in the build folder, whose path may hold spaces. A container may leave files that are root's.
     with tempfile.TemporaryDirectory(prefix="crossdeploy-", ignore_cleanup_errors=True) as scratch:
-        yield Work(Order(**order), sdk, Path(scratch), most_frames)
+        yield Work(Order(**order), sdk, Path(scratch), most_frames, opset)

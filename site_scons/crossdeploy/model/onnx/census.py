@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx
 
 from crossdeploy.core.sizes import symbols_of
@@ -32,19 +35,52 @@ def typical_shapes(model: onnx.ModelProto, table: OpenSizes | None = None) -> di
     }
 
 
+@dataclass(frozen=True)
+class FixedTensor:
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    weight: onnx.TensorProto | None = None
+
+    def value(self) -> np.ndarray | None:
+        return None if self.weight is None else onnx.numpy_helper.to_array(self.weight)
+
+
+def fixed_tensors(model: onnx.ModelProto) -> dict[str, FixedTensor]:
+    """Return the tensors whose types and shapes are known when the model is built."""
+    graph, dtype_of, found = model.graph, onnx.helper.tensor_dtype_to_np_dtype, {}
+    for item in (*graph.input, *graph.value_info, *graph.output):
+        tensor = item.type.tensor_type
+        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
+            shape = tuple(dim.dim_value for dim in tensor.shape.dim)
+            found[item.name] = FixedTensor(shape, dtype_of(tensor.elem_type))
+    return found | {t.name: FixedTensor(tuple(t.dims), dtype_of(t.data_type), t) for t in graph.initializer}
+
+
+def multiply_adds(node: onnx.NodeProto, shapes: Mapping[str, list[int]]) -> int:
+    def shape(name: str) -> list[int]:
+        return shapes.get(name) or [0]
+
+    if node.domain:
+        return 0
+    if node.op_type == "ConvTranspose":
+        return math.prod(shape(node.input[0])) * math.prod(shape(node.input[1])[1:])
+    if node.op_type in ("LSTM", "GRU"):
+        return math.prod(shape(node.input[0])[:2]) * sum(math.prod(shape(name)) for name in node.input[1:3])
+    if node.op_type not in ("Conv", "Gemm", "MatMul", "MatMulInteger"):
+        return 0
+    left, right, result = map(shape, (*node.input[:2], node.output[0]))
+    transposed = any(attribute.name == "transA" and attribute.i for attribute in node.attribute)
+    return math.prod(result) * (
+        math.prod(right[1:]) if node.op_type == "Conv" else left[0 if transposed else -1]
+    )
+
+
 def census_of_prepared(model: onnx.ModelProto, table: OpenSizes | None = None) -> dict[str, Any]:
     graph = model.graph
     shapes = typical_shapes(model, table)
     shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
-    total = 0
-    for node in graph.node:
-        if node.op_type in ("Conv", "Gemm", "MatMul", "MatMulInteger") and not node.domain:
-            left, right, result = (shapes.get(name) or [0] for name in (*node.input[:2], node.output[0]))
-            transposed = any(attribute.name == "transA" and attribute.i for attribute in node.attribute)
-            depth = math.prod(right[1:]) if node.op_type == "Conv" else left[0 if transposed else -1]
-            total += math.prod(result) * depth
     return {
-        "multiply_adds": total,
+        "multiply_adds": sum(multiply_adds(node, shapes) for node in graph.node),
         "quantised": any(node.op_type == "QuantizeLinear" for node in graph.node),
         "outputs": graph_outputs(model),
     }

@@ -20,6 +20,7 @@ from crossdeploy.model.onnx.random_operators import as_noise, replace_random
 from crossdeploy.model.onnx.rewrites import REWRITES
 from crossdeploy.model.onnx.rewrites.open_shapes import OPEN_REWRITES
 from crossdeploy.model.onnx.rewrites.structure import dense
+from crossdeploy.model.onnx.usual_forms import sparing
 from crossdeploy.model.onnx.values import Value
 
 _PROBLEMS = "crossdeploy.problems"
@@ -45,10 +46,7 @@ def simplify(
     declared = {item.name: item.type for item in (*model.graph.value_info, *model.graph.output)}
     model = upgrade(model, OLDEST_OPSET, place)
     replace_random(model.graph, as_noise)
-    rewrites, open_rewrites = (
-        {name: rule for name, rule in rules.items() if name not in custom}
-        for rules in (REWRITES, OPEN_REWRITES)
-    )
+    rewrites, open_rewrites = sparing(REWRITES, custom), sparing(OPEN_REWRITES, custom)
     graph = Builder(opsets_of(model), rewrites, open_rewrites if symbolic else {}, table)
     scope = _starting_scope(graph, model.graph, place)
     graph.reserved = {output.name for output in model.graph.output}

@@ -67,6 +67,8 @@ def build(given):
     assert len(samples) == len(model.graph.input) and all(s.keys() == samples[0].keys() for s in samples)
     frames = [[each[name] for each in samples] for name in sorted(samples[0])]
     (HOME / "seen.json").write_text(json.dumps({"options": config, "frames": frames}))
+    if FAULT == "no licence":
+        sys.exit("Sentinel key not found (H0007)")
     if FAULT == "hang":
         time.sleep(60)
     if FAULT == "logged error":

@@ -15,8 +15,9 @@ import onnxruntime
 
 TOOLS = Path(os.environ["TIDL_TOOLS_PATH"])
 FAULT = (TOOLS / "fault.cfg").read_text()
+RELEASE = (TOOLS.parent / "setup.sh").read_text().partition("REL=")[2].strip()
 COMPILER, EMULATOR, CPU = "TIDLCompilationProvider", "TIDLExecutionProvider", "CPUExecutionProvider"
-ACCELERATED = {"Conv", "Relu", "MaxPool", "Flatten", "Gemm"}
+ACCELERATED = {"Conv", "Relu", "MaxPool", "Flatten", "Gemm", "ConvTranspose", "Elu", "Concat", "Resize"}
 NUMBERS = {
     "tensor_bits": (8, 16),
     "accuracy_level": (0, 1, 2, 9),
@@ -41,6 +42,7 @@ class Session:
         (self.provider, last), (self.options, rest) = providers, provider_options
         assert self.provider in (COMPILER, EMULATOR) and (last, rest) == (CPU, {})
         assert os.environ["SOC"] == "am68pa" and str(TOOLS) in os.environ["LD_LIBRARY_PATH"].split(":")
+        assert os.environ["TIDL_RT_ONNX_VARDIM"] == "1"
         assert self.options.pop("tidl_tools_path") == str(TOOLS)
         self.folder = Path(self.options.pop("artifacts_folder"))
         assert " " not in str(self.folder), "this path goes to a shell"
@@ -55,7 +57,8 @@ class Session:
 
     def check(self):
         graph = self.model.graph
-        assert self.model.ir_version <= 9 and self.model.opset_import[0].version <= 19
+        newest_ir, newest_opset = (8, 18) if RELEASE < "10_01" else (9, 19)  # ONNX Runtime 1.14, or 1.15
+        assert self.model.ir_version <= newest_ir and self.model.opset_import[0].version <= newest_opset
         made = {name for node in graph.node for name in node.output}
         assert made <= {item.name for item in (*graph.value_info, *graph.output)}, "shapes must be inferred"
         assert self.folder.is_dir() and not any(self.folder.iterdir())
@@ -63,14 +66,14 @@ class Session:
         assert all(self.options[key] in allowed for key, allowed in NUMBERS.items())
         assert all(listed(self.options, key) <= made for key in TENSOR_LISTS)
         assert listed(self.options, "deny_list:layer_name") <= {node.name for node in graph.node}
-        print(
-            "| TIDL Tools Version | " + ("10_01_00_02" if FAULT == "other version" else "11_00_06_00") + " |"
-        )
+        print("| TIDL Tools Version | " + ("10_01_00_02" if FAULT == "other version" else RELEASE) + " |")
 
     def reason(self, node):
         denied = listed(self.options, "deny_list:layer_type") | listed(self.options, "deny_list:layer_name")
         if denied & {node.op_type, node.name}:
             return "denied by the user"
+        if node.op_type == "Resize" and len(node.input) > 3 and RELEASE < "11":
+            return "it needs scales"
         return "" if node.op_type in ACCELERATED and FAULT != "all on Arm" else "no such layer"
 
     def partition(self):

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from crossdeploy.backends.npu.backend import NpuBackend
+from crossdeploy.backends.npu.backend import COMMON_FORMS, NpuBackend
 from crossdeploy.backends.npu.engine import Engine
 from crossdeploy.backends.npu.sdk import Sdk, settings_of
 from crossdeploy.config.board import Board, version_tuple
@@ -20,9 +20,8 @@ from crossdeploy.model.job import Job
 from crossdeploy.provision.store import Store
 
 _SETUP = (
-    "download AXERA's ax_pulsar2_VERSION.tar.gz, and 'docker load' it;\n"
-    "then set 'backends.pulsar2.command' to\n"
-    '[docker, run, --rm, --init, -v, "{folder}:/data", -w, /data, "pulsar2:VERSION", pulsar2]'
+    "unpack AXERA's Pulsar2 package, and set 'backends.pulsar2.command' to its bin/pulsar2;\n"
+    "or set that key to the words that start AXERA's container, as docs/npu.md shows"
 )
 _METHODS = {"minmax": "MinMax", "percentile": "Percentile", "entropy": "KL"}
 _START_SECONDS = 300
@@ -31,7 +30,9 @@ _START_SECONDS = 300
 class Pulsar2Backend(NpuBackend):
     name = "pulsar2"
     precisions = ("int8", "fp16", "mixed")
+    left_whole = COMMON_FORMS | {"plain LSTM", "plain LpNormalization"}
     simulator = "AXERA's simulator"
+    surveyor = "crossdeploy.backends.npu.pulsar2.operators:survey"
     converter = "crossdeploy.backends.npu.pulsar2.converter:convert"
     engine = Engine(
         headers=("axcl.h",),

@@ -19,6 +19,10 @@ from crossdeploy.core.files import write_json, write_text
 from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
 
 _ALARMS = r"\| *(ERROR|CRITICAL) *\||^Traceback \(most recent"
+_LICENSE_FIX = (
+    "set up Pulsar2's licence: the bin/pulsar2 of AXERA's package does so itself, and a container needs\n"
+    "the image's /root/*.v2c in /root/.hasplm/installed/32434"
+)
 _COMPILED = "out/compiled.axmodel"
 
 
@@ -27,7 +31,12 @@ def convert(out: Path, *, order: Mapping[str, Any], sdk: Sdk, options: Mapping[s
         inputs, outputs = _file_names(work.inputs), _file_names(work.outputs)
 
         def pulsar2(*words: str) -> None:
-            work.tool.run([*in_folder(sdk.argv, work.folder), *words], os.environ, _ALARMS)
+            try:
+                work.tool.run([*in_folder(sdk.argv, work.folder), *words], os.environ, _ALARMS)
+            except UserError:
+                if b"H0007" in work.tool.log.read_bytes():
+                    raise work.tool.failure("found no licence (H0007)", fix=_LICENSE_FIX) from None
+                raise
 
         write_json(work.folder / "config.json", _config(work, options))
         files = ("--input", "model.onnx", "--config", "config.json", "--output_dir", "out")

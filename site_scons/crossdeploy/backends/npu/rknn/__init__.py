@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from crossdeploy.backends.npu.backend import NpuBackend
+from crossdeploy.backends.npu.backend import COMMON_FORMS, NpuBackend
 from crossdeploy.backends.npu.engine import Engine
 from crossdeploy.backends.npu.sdk import Sdk, settings_of
 from crossdeploy.config.board import Board, version_tuple
@@ -32,7 +32,9 @@ _REQUIREMENTS = """fast-histogram==0.14 filelock==4.7.0 flatbuffers==26.12.11 fs
 class RknnBackend(NpuBackend):
     name = "rknn"
     precisions = ("fp16", "int8", "mixed")
+    left_whole = COMMON_FORMS | {"plain GRU", "plain LSTM", "plain LpNormalization", "mirroring Pad"}
     simulator = "Rockchip's simulator"
+    surveyor = "crossdeploy.backends.npu.rknn.operators:survey"
     converter = "crossdeploy.backends.npu.rknn.converter:convert"
     engine = Engine(
         headers=("rknn_api.h",),

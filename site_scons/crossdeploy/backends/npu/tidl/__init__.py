@@ -8,10 +8,10 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from crossdeploy.backends.npu.backend import NpuBackend
+from crossdeploy.backends.npu.backend import COMMON_FORMS, NpuBackend
 from crossdeploy.backends.npu.engine import Engine
 from crossdeploy.backends.npu.sdk import Sdk, same_line, settings_of
-from crossdeploy.config.board import Board
+from crossdeploy.config.board import Board, version_tuple
 from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core import process
 from crossdeploy.core.digests import data_digest, file_digest
@@ -21,6 +21,7 @@ from crossdeploy.model.job import Job
 from crossdeploy.provision.store import Store
 
 _IMPORTER = "tidl_model_import_onnx.so"
+_OLDEST = (9, 1)
 _SETUP = (
     "clone TI's edgeai-tidl-tools at the tag for your board's SDK, and run its setup.sh;\n"
     "then set 'backends.tidl.sdk' to its tidl_tools folder, and 'backends.tidl.python' to the Python it used"
@@ -30,7 +31,9 @@ _SETUP = (
 class TidlBackend(NpuBackend):
     name = "tidl"
     precisions = ("int8", "fp16", "mixed")
+    left_whole = COMMON_FORMS
     simulator = "TI's emulation"
+    surveyor = "crossdeploy.backends.npu.tidl.operators:survey"
     converter = "crossdeploy.backends.npu.tidl.converter:convert"
     engine = Engine(
         headers=("onnxruntime_c_api.h", "tidl_provider_factory.h"),
@@ -46,6 +49,9 @@ class TidlBackend(NpuBackend):
         settings = settings_of(board, self.name)
         tools = _tools_folder(settings)
         version = settings.get("version") or _version_of(tools, settings)
+        if version_tuple(version) < _OLDEST:
+            cause = f"the TIDL tools are {version}, and their ONNX Runtime reads no opset after 12"
+            raise UserError(cause, "use Processor SDK 9.1 or later, and its tools", settings.place)
         if "runtime_version" in settings and not same_line(
             version, firmware := settings.get("runtime_version")
         ):
@@ -58,6 +64,7 @@ class TidlBackend(NpuBackend):
             SOC=settings.get("chip", "am68pa"),
             TIDL_TOOLS_PATH=str(tools),
             LD_LIBRARY_PATH=os.pathsep.join(map(str, (tools, tools.parent.parent / "osrt_deps"))),
+            TIDL_RT_ONNX_VARDIM="1",  # as on the board
             PYTHONUNBUFFERED="1",
         )
         return Sdk(

@@ -12,6 +12,7 @@ from crossdeploy.backends.npu.placement import placement_name
 from crossdeploy.backends.npu.sdk import Sdk, same_line
 from crossdeploy.backends.npu.tidl.offload import Offload, read_offload
 from crossdeploy.backends.npu.work import Work, working
+from crossdeploy.config.board import version_tuple
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import write_json
 from crossdeploy.model.precision.layers import layer_name, pinned_layers
@@ -24,7 +25,9 @@ _MOST_SUBGRAPHS = 16
 
 
 def convert(out: Path, *, order: Mapping[str, Any], sdk: Sdk, options: Mapping[str, Any]) -> None:
-    with working(order, sdk, _MOST_FRAMES) as work:
+    # TI's ONNX Runtime is 1.14 before release 10.1, and 1.15 in it.
+    opset = 18 if version_tuple(sdk.version) < (10, 1) else 19
+    with working(order, sdk, _MOST_FRAMES, opset) as work:
         artifacts = work.folder / "artifacts"
         artifacts.mkdir()
         shared = {"tidl_tools_path": sdk.env["TIDL_TOOLS_PATH"], "artifacts_folder": str(artifacts)}

@@ -180,6 +180,17 @@ def _in_fp32(call: Call) -> Any:
     return call.graph.op(call.node.op_type, *wide, **call.attributes()).cast(np.float16)
 
 
+def _group_normalization(call: Call) -> Any:
+    """Before opset 21 its gain and offset were for each group. ONNX has withdrawn that version."""
+    if call.graph.opset >= 21:
+        return _in_fp32(call)
+    x, gain, offset = call.operands
+    groups = call.get("num_groups")
+    rows = x.reshape(x.shape[0], groups, math.prod(x.shape[2:], start=x.shape[1] // groups))
+    normal = rows.apply("InstanceNormalization", gain, offset, epsilon=call.get("epsilon", 1e-5))
+    return normal.reshape(*x.shape)
+
+
 def _power(call: Call) -> Any:
     x, exponent = call.operands
     if x.dtype is None or x.is_float:
@@ -207,7 +218,7 @@ REWRITES: dict[str, Rewrite] = {
     "Elu": _elu,
     "Equal": _equal,
     "Expm1": _expm1,
-    "GroupNormalization": _in_fp32,
+    "GroupNormalization": _group_normalization,
     "InstanceNormalization": _in_fp32,
     "IsInf": _is_infinite,
     "LRN": _in_fp32,

@@ -32,7 +32,7 @@ class _Axis:
 def _resize(call: Call) -> Any:
     x = call.operands[0]
     transform = call.get("coordinate_transformation_mode", "half_pixel")
-    axes = [a for a in _axes(call) if (a.before, a.scale, a.start, a.end) != (a.after, 1, 0, 1)]
+    axes = [a for a in resized_axes(call) if (a.before, a.scale, a.start, a.end) != (a.after, 1, 0, 1)]
     if axes and (common := _common_form(call, x, axes, transform)):
         shape = list(x.shape)
         for axis in axes:
@@ -52,7 +52,7 @@ def _resize(call: Call) -> Any:
     return result.cast(x.dtype)
 
 
-def _axes(call: Call) -> list[_Axis]:
+def resized_axes(call: Call) -> list[_Axis]:
     x, roi, scales, sizes = call.inputs(4)
     indices = [axis % x.rank for axis in call.get("axes", range(x.rank))]
     before = np.array([x.shape[index] for index in indices])

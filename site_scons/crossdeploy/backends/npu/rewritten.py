@@ -1,0 +1,31 @@
+"""A graph that was prepared for a vendor, as it would have been prepared for the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+
+import onnx
+
+from crossdeploy.model.onnx.simplify import simplify
+from crossdeploy.model.onnx.writing import write_model
+from crossdeploy.model.precision.layers import layer_name
+
+# Rewriting makes convolutions and matrix products of these.
+_WEIGHTED = {"ConvTranspose", "GRU", "LSTM"}
+
+
+def rewritten(model: onnx.ModelProto, custom: Collection[str] = ()) -> onnx.ModelProto:
+    """Each new node belongs to the layer of the one that it stands for."""
+    layers = {node.name: layer_name(node) for node in model.graph.node}
+    result = simplify(model, None, custom)
+    for node in result.graph.node:
+        node.doc_string = layers.get(node.doc_string, node.doc_string)
+    return result
+
+
+def write_rewritten(out: Path, *, model: Path) -> None:
+    """Let the search for sensitive layers see them all. Stored ranges know a file by its bytes."""
+    graph = onnx.load(model)
+    hides_layers = any(node.op_type in _WEIGHTED for node in graph.graph.node)
+    write_model(rewritten(graph) if hides_layers else graph, out / "model.onnx")

@@ -17,7 +17,7 @@ typedef struct {
   void** on_card; /* the inputs, then the outputs */
 } State;
 
-/* AXCL is set up once for all the models of a process. */
+/* The card is set up once for all the open models, and AXCL itself only once in a process. */
 static pthread_mutex_t card_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct {
   int users;
@@ -33,12 +33,17 @@ static struct {
     }                                                                                  \
   } while (0)
 
+static void Finalize(void) {
+  if (card.users == 0) axclFinalize();
+}
+
 static cd_status UseCard(State* state, const cd_engine_model* model) {
   ++card.users;
   state->uses_card = 1;
   if (card.ready < kLibrary) {
     TRY(CD_ERROR_UNSUPPORTED, axclInit, NULL);
     card.ready = kLibrary;
+    atexit(Finalize);
   }
   if (card.ready < kDevice) {
     axclrtDeviceList list = {0};
@@ -63,8 +68,7 @@ static void LeaveCard(State* state) {
   if (last && card.ready >= kEngine) axclrtEngineFinalize();
   if (state->thread_context) axclrtDestroyContext(state->thread_context);
   if (last && card.ready >= kDevice) axclrtResetDevice(card.id);
-  if (last && card.ready >= kLibrary) axclFinalize();
-  if (last) card.ready = kNothing;
+  if (last && card.ready >= kLibrary) card.ready = kLibrary;
 }
 
 /* By name, since the compiler does not promise to keep the order. */

@@ -5,6 +5,8 @@
 
 #include "../npu/failure.h"
 
+extern const int cd_rknn_cores;
+
 typedef struct {
   int opened;
   rknn_context context;
@@ -73,6 +75,13 @@ static cd_status Open(void* memory, const cd_engine_model* model) {
   const int code = rknn_init(&state->context, (void*)model->path, 0, 0, NULL);
   if (code != RKNN_SUCC) return Refused(model, code);
   state->opened = 1;
+  /* Left alone, the driver gives each run one core that is idle. */
+  const rknn_core_mask mask = cd_rknn_cores == 2 ? RKNN_NPU_CORE_0_1 : RKNN_NPU_CORE_0_1_2;
+  if (cd_rknn_cores > 1 && rknn_set_core_mask(state->context, mask) != RKNN_SUCC) {
+    return cd_engine_fail(model, CD_ERROR_UNSUPPORTED,
+                          "this NPU cannot give a model %d cores; correct 'backends.rknn.cores'",
+                          cd_rknn_cores);
+  }
 
   rknn_input_output_num counts = {0};
   rknn_query(state->context, RKNN_QUERY_IN_OUT_NUM, &counts, sizeof counts);

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from backends.npu.vendors import LIBRARIES, fake_runtime, fake_sdk, twice_model, write_board
+from backends.npu.vendors import LIBRARIES, fake_runtime, fake_sdk, open_twice, twice_model, write_board
 from crossdeploy.backends.registry import find_backend
 from crossdeploy.bundle.archive import ARCHIVE, pack
 from crossdeploy.config.board import load_board
@@ -31,7 +31,7 @@ def model_run(folder, **env):
 def test_model_run_through_the_vendors_runtime(project, tmp_path, backend, without_device):
     twice_model(project.warm("host").folder / "models")
     settings = fake_runtime(backend, tmp_path / "sdk")
-    settings |= fake_sdk(backend, tmp_path / "sdk") if backend != "rknn" else {}
+    settings |= fake_sdk(backend, tmp_path / "sdk") if backend != "rknn" else {"cores": 3}
     write_board(project.folder / "targets/lab.yaml", "host", backend, settings)
     words = ("target=lab", "model=twice", f"backend={backend}", "precision=fp16", "accept_licenses=rknn")
     output = project.scons("verify", *words, "device=local").output
@@ -43,6 +43,12 @@ def test_model_run_through_the_vendors_runtime(project, tmp_path, backend, witho
     assert "median" in result.output and not result.steps("compile")
     refused = model_run(folder, FAKE_NPU="absent")
     assert refused.returncode == 1 and without_device in refused.stderr
+    open_twice(folder)
+    if backend == "rknn":
+        assert "core mask 7" in model_run(folder).stderr
+        assert "correct 'backends.rknn.cores'" in model_run(folder, FAKE_ONE_CORE="1").stderr
+    if backend == "tidl":
+        assert "differs from its description in y" in model_run(folder, FAKE_SHORT_OUTPUT="1").stderr
 
 
 @pytest.mark.ci

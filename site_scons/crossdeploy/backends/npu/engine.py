@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from crossdeploy.backends.protocol import Parts, Site
 from crossdeploy.config.nodes import YamlNode
 from crossdeploy.core.elf import read_elf
 from crossdeploy.core.locations import shown
+from crossdeploy.core.steps import Built
 from crossdeploy.native.commands import Word
 from crossdeploy.native.runtime import plan_accelerator
 
@@ -21,6 +23,8 @@ class Engine:
     headers: tuple[str, ...]
     library: str
     origin: str  # where users get both
+    shared: tuple[str, ...] = ()  # folders of runtime/ that it is made from, besides its own
+    numbers: Mapping[str, int] = field(default_factory=dict)  # keys for its settings.c, with their defaults
 
 
 def missing_keys(backend: str, engine: Engine, settings: YamlNode) -> str:
@@ -39,11 +43,24 @@ def plan_engine(backend: str, engine: Engine, settings: YamlNode, site: Site) ->
         cause = f"{shown(library)} is for {elf.arch}, and {site.board.name} is {site.board.arch.name}"
         raise settings["library"].error(cause, f"name the board's {engine.library} ({engine.origin})")
     folders = dict.fromkeys(_folder_of(name, settings["headers"], engine) for name in engine.headers)
-    flags: list[Word] = [word for folder in folders for word in ("-idirafter", folder)]
-    sources = ["npu/*.c", f"{backend}/*.c"]
-    built = plan_accelerator(site.runtime, backend, sources, flags, [library], site.request.launcher)
+    built = plan_library(backend, engine, settings, site, list(folders), library)
     stays = any(fnmatchcase(elf.soname or library.name, name) for name in site.board.system_libraries)
     return Parts(libraries=(built,), prebuilt=() if stays else (library,))
+
+
+def plan_library(
+    backend: str, engine: Engine, settings: YamlNode, site: Site, headers: Sequence[Word], library: Word
+) -> Built:
+    return plan_accelerator(
+        site.runtime,
+        backend,
+        [f"{folder}/*.c" for folder in ("npu", *engine.shared, backend)],
+        [word for folder in headers for word in ("-idirafter", folder)],
+        # Vendors' runtimes are set up once for a process, so they stay when the last model is closed.
+        [library, "-Wl,-z,nodelete"],
+        site.request.launcher,
+        [f"-DCD_{key.upper()}={settings.get(key, default)}" for key, default in engine.numbers.items()],
+    )
 
 
 def _folder_of(header: str, given: YamlNode, engine: Engine) -> Path:

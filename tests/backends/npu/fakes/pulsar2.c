@@ -12,7 +12,11 @@ static axclError Give(int place) { return assert(held == place + 1), --held, 0; 
 /* An address on the card is no pointer here. */
 static float* OnCard(uintptr_t address) { return assert(address - 1 < 3), card[address - 1]; }
 
-axclError axclInit(const char* settings) { return Take(0); }
+/* Once for each process, even if this library is unloaded in between. */
+axclError axclInit(const char* settings) {
+  if (getenv("FAKE_AXCL_STARTED")) return 1;
+  return setenv("FAKE_AXCL_STARTED", "1", 1), Take(0);
+}
 axclError axclFinalize(void) { return Give(0); }
 axclError axclrtGetDeviceList(axclrtDeviceList* list) {
   return *list = (axclrtDeviceList){!Absent(), {kCard}}, 0;

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "rknn_api.h"
 #include "twice.h"
 
@@ -9,6 +11,11 @@ int rknn_init(rknn_context* context, void* path, uint32_t size, uint32_t flags, 
   if (Absent()) return -3;
   *context = ++held;
   return 0;
+}
+
+int rknn_set_core_mask(rknn_context context, rknn_core_mask mask) {
+  fprintf(stderr, "core mask %d\n", mask);
+  return getenv("FAKE_ONE_CORE") ? -1 : 0;
 }
 
 int rknn_query(rknn_context context, rknn_query_cmd query, void* answer, uint32_t size) {

@@ -30,13 +30,29 @@ static void* Run(void* session, void* options, const char** input_names, const v
                  void** outputs) {
   assert(input_count == 1 && output_count == 2);
   assert(*input_names[0] == 'x' && *output_names[0] == 'y' && *output_names[1] == 'z');
-  Compute(inputs[0], outputs[0], outputs[1]);
-  return NULL;
+  /* TIDL asks for outputs of its own shapes: six axes, or with this variable, no leading ones. */
+  if (!getenv("TIDL_RT_ONNX_VARDIM")) return ++held, "a node on Arm got a tensor of six axes";
+  if (outputs[0] || outputs[1]) return ++held, "an output's shape is not the one that TIDL gives";
+  static float results[2][kElements];
+  Compute(inputs[0], results[0], results[1]);
+  return Take(&outputs[0], results[0]), Take(&outputs[1], results[1]);
+}
+
+static void* Describe(const void* value, void** out) { return Take(out, &held); }
+static void* Data(void* value, void** out) { return *out = value, NULL; }
+
+static void* Count(const void* description, size_t* out) {
+  return *out = kElements - (getenv("FAKE_SHORT_OUTPUT") != NULL), NULL;
+}
+
+static void* Type(const void* description, ONNXTensorElementDataType* out) {
+  return *out = ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, NULL;
 }
 
 static const OrtApi* GetApi(uint32_t version) {
   static const OrtApi api = {Message,      CreateEnv,    CreateOptions, SetLevel, CreateSession,
-                             CreateMemory, CreateTensor, Run,           Release,  Release,
+                             CreateMemory, CreateTensor, Run,           Describe, Count,
+                             Type,         Data,         Release,       Release,  Release,
                              Release,      Release,      Release,       Release};
   return &api;
 }

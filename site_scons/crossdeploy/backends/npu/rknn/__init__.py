@@ -40,6 +40,7 @@ class RknnBackend(NpuBackend):
         headers=("rknn_api.h",),
         library="librknnrt.so",
         origin="Rockchip's rknn-toolkit2 repository has them in rknpu2/runtime/Linux/librknn_api",
+        numbers={"cores": 1},
     )
     input_types = ("float32", "int8", "uint8", "int16", "int32", "int64", "bool")
     output_types = ("float32",)

@@ -39,6 +39,7 @@ class TidlBackend(NpuBackend):
         headers=("onnxruntime_c_api.h", "tidl_provider_factory.h"),
         library="libonnxruntime.so",
         origin="the board's file system has them in /usr/include/onnxruntime and /usr/lib",
+        shared=("onnxruntime",),
     )
     input_types = output_types = ()
     probe = """ls /usr/lib/libvx_tidl_rt.so* >/dev/null && echo present

@@ -3,7 +3,7 @@
 
 enum {
   ORT_API_VERSION = 15,
-  ORT_LOGGING_LEVEL_WARNING,
+  ORT_LOGGING_LEVEL_ERROR,
   ORT_DISABLE_ALL,
   OrtArenaAllocator,
   OrtMemTypeDefault
@@ -25,7 +25,8 @@ typedef enum {
   TYPE(BOOL)
 } ONNXTensorElementDataType;
 #undef TYPE
-typedef void OrtStatus, OrtEnv, OrtSessionOptions, OrtSession, OrtMemoryInfo, OrtValue;
+typedef void OrtStatus, OrtEnv, OrtSessionOptions, OrtSession, OrtMemoryInfo, OrtValue,
+    OrtTensorTypeAndShapeInfo;
 
 typedef struct {
   const char* (*GetErrorMessage)(void*);
@@ -38,6 +39,11 @@ typedef struct {
                                           void**);
   void* (*Run)(void*, void*, const char**, const void* const*, size_t, const char**, size_t,
                void**);
+  void* (*GetTensorTypeAndShape)(const void*, void**);
+  void* (*GetTensorShapeElementCount)(const void*, size_t*);
+  void* (*GetTensorElementType)(const void*, ONNXTensorElementDataType*);
+  void* (*GetTensorMutableData)(void*, void**);
+  void (*ReleaseTensorTypeAndShapeInfo)(void*);
   void (*ReleaseStatus)(void*), (*ReleaseEnv)(void*), (*ReleaseSessionOptions)(void*),
       (*ReleaseSession)(void*), (*ReleaseMemoryInfo)(void*), (*ReleaseValue)(void*);
 } OrtApi;

@@ -8,6 +8,7 @@ enum {
   RKNN_ERR_TARGET_PLATFORM_UNMATCH = -13
 };
 typedef uint64_t rknn_context;
+typedef enum { RKNN_NPU_CORE_0_1 = 3, RKNN_NPU_CORE_0_1_2 = 7 } rknn_core_mask;
 typedef enum {
   RKNN_QUERY_IN_OUT_NUM,
   RKNN_QUERY_INPUT_ATTR,
@@ -42,6 +43,7 @@ typedef struct {
 } rknn_output;
 
 int rknn_init(rknn_context*, void*, uint32_t, uint32_t, void*);
+int rknn_set_core_mask(rknn_context, rknn_core_mask);
 int rknn_query(rknn_context, rknn_query_cmd, void*, uint32_t);
 int rknn_inputs_set(rknn_context, uint32_t, rknn_input*);
 int rknn_run(rknn_context, void*);

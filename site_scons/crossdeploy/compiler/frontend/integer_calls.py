@@ -129,7 +129,8 @@ def _widened(call: relax.Call, pick: Callable[[Any], Any], order: Sequence[int])
 
 def _plain_block_product(call: relax.Call) -> Any:
     x, weights = call.args[1], _widened(call, lambda whole: whole, (1, 2, 0))
-    return relax.op.matmul(x, relax.op.reshape(weights, [shape_of(x)[-1], shape_of(call)[-1]]))
+    weights = relax.op.reshape(weights, [blocks_of(call)[0].depth, shape_of(call)[-1]])
+    return relax.op.matmul(x, relax.op.strided_slice(weights, [0], [0], [shape_of(x)[-1]]))
 
 
 def _plain_block_lookup(call: relax.Call) -> Any:

@@ -20,7 +20,9 @@ def _codes(b: NodeBuilder, x: Node, weights: Blocks, digits: int) -> BlockCodes:
             break
         if isinstance(node, BlockCodes) and node.source is x and (node.block, node.bits, node.digits) == form:
             return node
-    rows = b.reshape(x, (sizes.product(x.shape[:-1]), weights.depth))
+    rows = b.reshape(x, (sizes.product(x.shape[:-1]), x.shape[-1]))
+    if rows.shape[1] != weights.depth:
+        rows = b.pad(b.along(rows, 1), (0, 0), (rows.shape[0], weights.depth), 0)
     shape = (rows.shape[0], digits * weights.count * BlockCodes.words(weights.size))
     settings = dict(zip(("block", "bits", "digits"), form, strict=True))
     return b.add(BlockCodes, [rows], shape, 1, "int32", source=x, **settings)

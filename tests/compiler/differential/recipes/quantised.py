@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compiler.differential.drawing import is_float, is_plain, type_code
+from compiler.differential.drawing import Data, is_float, is_plain, type_code
 from compiler.differential.recipes import elementwise, products, windows
 
 
@@ -126,6 +126,62 @@ def dynamic_matmul(d):
     ]
 
 
+def dynamic_lstm(d):
+    steps, batch, features, size = d.between(1, 3), d.pick(1, 2), d.size(), d.size()
+    ways = 2 if d.maybe("direction", "forward", "reverse", "bidirectional") == "bidirectional" else 1
+    d.set(hidden_size=size, clip=None, input_forget=None)
+    each, d.outputs = d.pick((ways,), (ways, 4 * size)), d.between(1, 3)
+    weights = [_codes(d, 1, (ways, width, 4 * size)).array for width in (features, size)]
+    # ONNX Runtime takes only one zero point for all columns, and none for signed weights.
+    zeros = np.full(each, 20 * (weights[0].dtype == np.uint8), weights[0].dtype)
+    x, state = (
+        d.random.uniform(-0.9, 0.9, shape).astype("float32")
+        for shape in ((steps, batch, features), (ways, batch, size))
+    )
+    bias = d.optional(d.finite(0, (ways, 8 * size), -1, 1))
+    return [
+        Data(x),
+        *weights,
+        bias,
+        None,
+        Data(state),
+        Data(state),
+        None,
+        *[_scale(d, 0, each, 0.2), zeros] * 2,
+    ]
+
+
+def _blocks(d, rows, depth):
+    bits, block = d.pick(4, 8), d.pick(16, 32, 128)
+    d.set(bits=bits, block_size=block)
+    d.types[d.schema.inputs[2].variable] = np.dtype("float32")
+    count = -(-depth // block)
+    codes, zeros = (
+        d.random.integers(0, 256, (rows, *shape), np.uint8)
+        for shape in ((count, block * bits // 8), (-(-count * bits // 8),))
+    )
+    return codes, _scale(d, 2, (rows, count)), d.optional(zeros)
+
+
+def n_bits(d):
+    left, width = d.shape(1, may_be_empty=False), d.pick(1, 5, 19, 48)
+    d.set(K=left[-1], N=width, accuracy_level=d.pick(None, 1))
+    weights = _blocks(d, width, left[-1])
+    return [d.finite(0, left), *weights, None, d.optional(d.finite(0, (width,)).array)]
+
+
+def block_lookup(d):
+    rows = d.pick(3, 16, 37)
+    codes, scales, zeros = _blocks(d, rows, d.pick(16, 70))
+    d.set(gather_axis=0, quantize_axis=1)
+    return [
+        codes.reshape(rows, -1),
+        d.finite(1, d.shape(0, 2, may_be_empty=False), -rows, rows - 1),
+        scales,
+        zeros,
+    ]
+
+
 def gemm(d):
     d.empty = False
     left, right, result = products.gemm_shapes(d)
@@ -187,8 +243,11 @@ RECIPES = {
     "QLinearConv": convolution,
     "QLinearMatMul": matmul,
     "QuantizeLinear ms.QuantizeLinear": quantise,
+    "ms.DynamicQuantizeLSTM": dynamic_lstm,
     "ms.DynamicQuantizeMatMul": dynamic_matmul,
+    "ms.GatherBlockQuantized": block_lookup,
     "ms.MatMulIntegerToFloat": integer_matmul_to_float,
+    "ms.MatMulNBits": n_bits,
     "ms.QGemm": gemm,
     "ms.QLinearAdd ms.QLinearMul": binary,
     "ms.QLinearAveragePool ms.QLinearGlobalAveragePool": pool,

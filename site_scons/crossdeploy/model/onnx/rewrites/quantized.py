@@ -10,6 +10,7 @@ import numpy as np
 from onnx import helper
 
 from crossdeploy.model.onnx.builder import Call, Rewrite
+from crossdeploy.model.onnx.rewrites.small_weights import FLOAT_FORMS
 from crossdeploy.model.onnx.values import Value, concatenate
 
 
@@ -126,9 +127,8 @@ def _matmul_integer_to_float(call: Call) -> Any:
     return _scaled_matmul(a, b, a_scale * b_scale, *others)
 
 
-def _dynamic_matmul(call: Call) -> Any:
-    x, b, b_scale, b_zero, bias = call.inputs(5)
-    a, a_scale, a_zero = call.graph.op("DynamicQuantizeLinear", x, outputs=3)
+def dynamic_matmul(x: Value, b: Value, b_scale: Value, b_zero: Value, bias: Value | None = None) -> Value:
+    a, a_scale, a_zero = x.graph.op("DynamicQuantizeLinear", x, outputs=3)
     return _scaled_matmul(a, b, a_scale * b_scale, a_zero, b_zero, bias)
 
 
@@ -166,6 +166,7 @@ def _where(call: Call) -> Any:
 _ARITY = {"Add": 2, "Mul": 2, "AveragePool": 1, "GlobalAveragePool": 1, "LeakyRelu": 1, "Sigmoid": 1}
 
 REWRITES: dict[str, Rewrite] = {
+    **FLOAT_FORMS,
     "ConvInteger": _conv_integer,
     "DequantizeLinear": _convert,
     "DynamicQuantizeLinear": _dynamic_quantize,
@@ -173,7 +174,7 @@ REWRITES: dict[str, Rewrite] = {
     "QLinearMatMul": _matmul,
     "QuantizeLinear": _convert,
     "com.microsoft.DequantizeLinear": _convert,
-    "com.microsoft.DynamicQuantizeMatMul": _dynamic_matmul,
+    "com.microsoft.DynamicQuantizeMatMul": lambda call: dynamic_matmul(*call.inputs(5)),
     "com.microsoft.MatMulIntegerToFloat": _matmul_integer_to_float,
     "com.microsoft.QGemm": _gemm,
     "com.microsoft.QLinearConcat": _concat,

@@ -15,6 +15,7 @@ import numpy as np
 from crossdeploy.model.onnx.builder import Call, Rewrite
 from crossdeploy.model.onnx.loops import Body, Turn, repeat, reverse, zeros
 from crossdeploy.model.onnx.rewrites.control import MAX_STEPS, check_steps
+from crossdeploy.model.onnx.rewrites.quantized import dynamic_matmul
 from crossdeploy.model.onnx.values import Unsupported, Value, stack
 
 Activation = Callable[[Value], Value]
@@ -36,6 +37,7 @@ class _Cell:
     bias: Value
     peepholes: Value | None
     activations: Sequence[Activation]
+    quantisation: Sequence[Value]  # the scale and zero point of the weights, if they have any
 
     def part(self, gates: Value, index: int, count: int = 1) -> Value:
         return gates.slice(-1, index * self.size, (index + count) * self.size)
@@ -43,6 +45,10 @@ class _Cell:
     def gate(self, which: int, x: Value) -> Value:
         limit = self.call.get("clip")
         return self.activations[which](x if limit is None else x.apply("Clip", -limit, limit))
+
+
+def _times(x: Value, weights: Value, quantisation: Sequence[Value]) -> Value:
+    return dynamic_matmul(x, weights, *quantisation) if quantisation else x @ weights
 
 
 def _rnn_step(cell: _Cell, x: Value, hidden: Value) -> list[Value]:
@@ -63,7 +69,7 @@ def _gru_step(cell: _Cell, x: Value, hidden: Value) -> list[Value]:
 
 
 def _lstm_step(cell: _Cell, x: Value, hidden: Value, memory: Value) -> list[Value]:
-    gates = hidden @ cell.weights + cell.bias + x
+    gates = _times(hidden, cell.weights, cell.quantisation) + cell.bias + x
 
     def gate(index: int, seen: Value) -> Value:
         total = cell.part(gates, index)
@@ -120,7 +126,10 @@ def _recur(step: Callable[..., list[Value]], default: Sequence[str], states: int
     if batch_first := call.get("layout"):
         x, *initial = (item and item.transpose(1, 0, 2) for item in (x, *initial))
     steps, batch, features = x.shape
-    directions, width, size = recurrent.shape
+    # Quantised weights come turned, with a scale and a zero point for each of the two.
+    quantisation = call.operands[8:]
+    order = (0, 1) if quantisation else (1, 0)
+    directions, (size, width) = recurrent.shape[0], (recurrent.shape[1 + axis] for axis in order)
     rolled = bool(call.graph.open_rewrites) and (x.is_open or steps > MAX_STEPS)
     if not rolled:
         check_steps(steps)
@@ -131,14 +140,12 @@ def _recur(step: Callable[..., list[Value]], default: Sequence[str], states: int
     sequences, finals = [], []
     for way in range(directions):
         bias = biases.take(way) if biases else call.graph.constant(np.zeros(2 * width, x.dtype))
-        projected = x.reshape(steps * batch, features) @ inward.take(way).transpose(1, 0) + bias.slice(
-            0, 0, width
-        )
-        projected = projected.reshape(steps, batch, width)
-        weights, own = recurrent.take(way).transpose(1, 0), activations[way * len(default) :]
-        cell = _Cell(
-            call, size, weights, bias.slice(0, width, 2 * width), peepholes and peepholes.take(way), own
-        )
+        parts = [part.take(way) for part in quantisation]
+        projected = _times(x.reshape(steps * batch, features), inward.take(way).transpose(*order), parts[:2])
+        projected = (projected + bias.slice(0, 0, width)).reshape(steps, batch, width)
+        weights, own = recurrent.take(way).transpose(*order), activations[way * len(default) :]
+        bias, peeping = bias.slice(0, width, 2 * width), peepholes and peepholes.take(way)
+        cell = _Cell(call, size, weights, bias, peeping, own, parts[2:])
         state = [item.take(way) if item else blank for item in initial[:states]]
         backwards = bool(way) or call.get("direction") == "reverse"
         advance = functools.partial(_advance, functools.partial(step, cell), projected, lengths)
@@ -161,5 +168,8 @@ def _recur(step: Callable[..., list[Value]], default: Sequence[str], states: int
 REWRITES: dict[str, Rewrite] = {
     "GRU": functools.partial(_recur, _gru_step, ("Sigmoid", "Tanh"), 1),
     "LSTM": functools.partial(_recur, _lstm_step, ("Sigmoid", "Tanh", "Tanh"), 2),
+    "com.microsoft.DynamicQuantizeLSTM": functools.partial(
+        _recur, _lstm_step, ("Sigmoid", "Tanh", "Tanh"), 2
+    ),
     "RNN": functools.partial(_recur, _rnn_step, ("Tanh",), 1),
 }

@@ -53,11 +53,12 @@ def _block_product(x: Value, weights: CodedTensor, level: int) -> Value | None:
     if isinstance(x.shape[-1], int) and x.shape[-1] != depth:
         raise ValueError("its operands differ in depth")
     wide, count = x.cast(np.float32), packed.count
-    wide = _padded(wide if x.shape[-1] == depth else wide.reshape(*outer, depth), count * used)
+    wide = wide if x.shape[-1] == depth else wide.reshape(*outer, depth)
     if used < packed.size:
-        wide = _padded(wide.reshape(*outer, count, used), packed.size).reshape(*outer, packed.depth)
-    result = _kept(blocks.PRODUCT, wide, packed, weights.name, (*outer, packed.rows), accuracy_level=level)
-    return result.cast(x.dtype)
+        wide = _padded(wide, count * used).reshape(*outer, count, used)
+        wide = _padded(wide, packed.size).reshape(*outer, packed.depth)
+    settings = {"K": wide.shape[-1], "accuracy_level": level}
+    return _kept(blocks.PRODUCT, wide, packed, weights.name, (*outer, packed.rows), **settings).cast(x.dtype)
 
 
 def _block_lookup(table: CodedTensor, indices: Value, axis: int) -> Value | None:
@@ -212,6 +213,8 @@ def _never(*_: Any) -> None:
     return None
 
 
+# A back end without integer kernels has this among what it wants left whole.
+FLOAT_WEIGHTS = "float weights"
 FLOAT_FORMS: dict[str, Rewrite] = {
     f"{blocks.DOMAIN}.{blocks.PRODUCT}": functools.partial(_matmul_n_bits, _never),
     f"{blocks.DOMAIN}.{blocks.LOOKUP}": functools.partial(_gather_block_quantized, _never),
@@ -219,7 +222,7 @@ FLOAT_FORMS: dict[str, Rewrite] = {
 
 
 def with_integer_forms(rewrites: Mapping[str, Rewrite]) -> dict[str, Rewrite]:
-    """Return the rewrites for one model, for a back end that has integer kernels."""
+    """Return the rewrites for one model, with those that keep its weights small."""
     weights = _Dequantised()
     wrappers: dict[str, Callable[[Rewrite, Call], Any]] = {
         "ConvInteger": _conv_integer,

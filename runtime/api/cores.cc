@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <climits>
 #include <cstdio>
-#include <set>
-#include <vector>
 
 namespace crossdeploy {
 namespace {
@@ -40,24 +38,25 @@ Cores FindCores() {
   Cores cores{};
   if (sched_getaffinity(0, sizeof cores.all, &cores.all) != 0) return {{}, {}, 1};
 
-  std::vector<Cpu> cpus;
   long slowest = LONG_MAX, fastest = 0;
   for (int id = 0; id < CPU_SETSIZE; ++id) {
     if (!CPU_ISSET(id, &cores.all)) continue;
-    const Cpu& cpu = cpus.emplace_back(Describe(id));
+    const Cpu cpu = Describe(id);
     slowest = std::min(slowest, cpu.speed);
     fastest = std::max(fastest, cpu.speed);
   }
 
   // Cores of one design can differ by a few per cent, which does not make any of them little.
   const bool has_little = slowest > 0 && slowest < 0.85 * fastest;
-  std::set<long> big_cores;
-  for (const Cpu& cpu : cpus) {
+  cpu_set_t big_cores{};
+  for (int id = 0; id < CPU_SETSIZE; ++id) {
+    if (!CPU_ISSET(id, &cores.all)) continue;
+    const Cpu cpu = Describe(id);
     if (has_little && cpu.speed == slowest) continue;
     CPU_SET(cpu.id, &cores.big);
-    big_cores.insert(cpu.core);
+    CPU_SET(cpu.core, &big_cores);
   }
-  cores.big_count = static_cast<int>(big_cores.size());
+  cores.big_count = CPU_COUNT(&big_cores);
   return cores;
 }
 

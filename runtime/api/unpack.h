@@ -13,6 +13,7 @@
 #include "bytes_io.h"
 #include "failure.h"
 #include "library.h"
+#include "weights.h"
 
 namespace crossdeploy {
 
@@ -30,10 +31,6 @@ class CodeOnly final : public ffi::Library {
  private:
   crossdeploy::Library library_;
 };
-
-inline void ExpectIntact(bool intact) {
-  if (!intact) throw Failure(CD_ERROR_LOAD, "its data is damaged; copy it again");
-}
 
 // Lets go of pages that the file still backs, so that they stop counting as the process's memory.
 inline void ReleasePages(std::string_view bytes) {
@@ -56,7 +53,8 @@ inline ffi::Module LoadInPlace(const std::string& kind, std::string_view bytes) 
 }
 
 // The data is its size, the tree of imports as offsets into a list of children, and then each
-// module's kind and bytes. The kind "_lib" has no bytes, and stands for the library's code.
+// module's kind and bytes. The kind "_lib" has no bytes, and stands for the library's code. The
+// kind "crossdeploy.weights" comes last, and is no module: it holds the first one's weights.
 inline ffi::Module Unpack(const Library& library) {
   const auto* data = static_cast<char*>(dlsym(library.get(), ffi::symbol::tvm_ffi_library_bin));
   ExpectIntact(data != nullptr);
@@ -76,6 +74,10 @@ inline ffi::Module Unpack(const Library& library) {
       ExpectIntact(stream.Read(&size));
       const std::string_view bytes = stream.Take(size);
       ExpectIntact(bytes.size() == size);
+      if (kind == "crossdeploy.weights" && !modules.empty()) {
+        AttachWeights(library, bytes, modules.front());
+        break;
+      }
       modules.push_back(LoadInPlace(kind, bytes));
     }
   }

@@ -10,6 +10,7 @@
 
 #include "../api/library.h"
 #include "../api/thread_pool.h"
+#include "../api/unpack.h"
 #include "socket.h"
 
 namespace crossdeploy {
@@ -85,6 +86,7 @@ ffi::Module LoadModule(const Scratch& scratch, const std::string& name) {
   }
   try {
     const Library checked = OpenLibrary(path);
+    if (dlsym(checked.get(), "cd_model_description") != nullptr) return Unpack(checked);
     const auto load = ffi::Function::GetGlobalRequired("ffi.Module.load_from_file.so");
     return load(path, "so").cast<ffi::Module>();
   } catch (const std::runtime_error& error) {
@@ -117,6 +119,9 @@ void DefineServices(const Scratch& scratch) {
   Define("tvm.rpc.server.workpath", [&](Name name) { return scratch.PathOf(name); });
   Define("tvm.rpc.server.upload", [&](Name name, const ffi::Bytes& bytes) {
     scratch.Write(name, {bytes.data(), bytes.size()});
+  });
+  Define("crossdeploy.append", [&](Name name, const ffi::Bytes& bytes) {
+    scratch.Append(name, {bytes.data(), bytes.size()});
   });
   Define("tvm.rpc.server.download", [&](Name name) { return ffi::Bytes(scratch.Read(name)); });
   Define("tvm.rpc.server.remove", [&](Name name) { scratch.Remove(name); });

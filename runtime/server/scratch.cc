@@ -114,6 +114,12 @@ void Scratch::Write(const std::string& name, std::string_view bytes) const {
   }
 }
 
+void Scratch::Append(const std::string& name, std::string_view bytes) const {
+  const std::string path = PathOf(name);
+  const Fd file(open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  if (!file || !WriteAll(file, bytes)) ThrowErrno("cannot write " + path);
+}
+
 std::string Scratch::Read(const std::string& name) const {
   const std::string path = PathOf(name);
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));

@@ -23,6 +23,8 @@ class Scratch {
   std::string PathOf(const std::string& name) const;
 
   void Write(const std::string& name, std::string_view bytes) const;
+  // Adds to a file that Write made, for one that is too large for a single message.
+  void Append(const std::string& name, std::string_view bytes) const;
   std::string Read(const std::string& name) const;
   // A name that does not exist is no error. The empty name empties the folder.
   void Remove(const std::string& name) const;

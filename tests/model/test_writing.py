@@ -37,7 +37,7 @@ def test_the_object_of_weights_links_beside_the_kernels(tmp_path, arch):
     )
     kernel = te.create_prim_func([te.compute([1], lambda index: index)]).with_attr("global_symbol", "kernel")
     tirx.build(kernel, llvm_target(cpu)).write_to_file(str(tmp_path / "0.o"))
-    write_data_object(tmp_path / "1.o", memoryview(b"weights" * 3), like=tmp_path / "0.o")
+    write_data_object(tmp_path / "1.o", b"weights" * 3, like=tmp_path / "0.o")
     subprocess.run(
         [ZIG, "ld.lld", "--fatal-warnings", "-shared", "0.o", "1.o", "-o", "m.so"], cwd=tmp_path, check=True
     )

@@ -150,11 +150,14 @@ def _depends_on(file: str, needs: Sequence[str], shipped: Collection[str], other
 
 
 def _not_linked(bundle: Path, manifest: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield what a vendor's compiler made, and kernel modules."""
+    """Yield weights in files of their own, what a vendor's compiler made, and kernel modules."""
     for module in manifest.get("kernel", {}).get("modules", ()):
         # A module states its licence in the kernel's words, which are not SPDX's.
         named = {"licenses": [{"license": {"name": module["license"]}}]} if module["license"] else {}
         yield _component(bundle, module["file"], "device-driver") | named
+    for model in manifest["models"]:
+        if (bundle / (weights := f"models/{model['name']}.weights")).is_file():
+            yield _component(bundle, weights, _TYPES["models"]) | _licensed(model["license"])
     for model in manifest["models"] if "npu" in manifest else ():
         compiled = f"models/{model['engine']['file']}"
         for name in files_under(bundle / compiled) if (bundle / compiled).is_dir() else [""]:

@@ -13,6 +13,7 @@ from crossdeploy.core.files import replacing
 
 _OURS = re.compile(r"\.?[0-9a-f]{64}(\.\w+\.partial)?")
 _TRIM_TO = 0.8
+_LARGEST_SHARE = 0.25  # one large model must not push all the runtimes out
 
 
 class FolderShelf:
@@ -38,6 +39,8 @@ class FolderShelf:
             return False
 
     def put(self, name: str, source: Path) -> None:
+        if source.stat().st_size > self.limit * _LARGEST_SHARE:
+            return
         with replacing(self.folder / name) as fresh:
             shutil.copyfile(source, fresh)
         with self._counting:

@@ -17,6 +17,7 @@ from crossdeploy.device.transport import QUICK_SECONDS, Device, ProgramFailed
 
 _CPU = 1
 _NAIVE, _POOLED = 1, 2  # TVM's allocators
+_PART_BYTES = 1 << 25
 
 
 class RunningServer(Device):
@@ -93,6 +94,8 @@ def run_remotely(
     @functools.cache
     def load(library: Path) -> Any:
         session.upload(str(library))
+        if (weights := library.with_suffix(".weights")).exists():
+            _upload_in_parts(session, weights)
         return session.load_module(library.name)
 
     try:
@@ -103,6 +106,15 @@ def run_remotely(
         fix = "check that the server is the tvm_rpc of a bundle for this same board, and read its log"
         names = " or ".join(dict.fromkeys(run.library.name for run in runs))
         raise ProgramFailed(f"{names} failed on {spec.text}: {_last_line(error)}", fix) from None
+
+
+def _upload_in_parts(session: Any, file: Path) -> None:
+    """One message holds less than 2 GB."""
+    send, append = map(session.get_function, ("tvm.rpc.server.upload", "crossdeploy.append"))
+    with file.open("rb") as source:
+        while part := source.read(_PART_BYTES):
+            send(file.name, part)
+            send = append
 
 
 def _run(session: Any, module: Any, run: RemoteRun, backend: str) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from crossdeploy.core.files import write_json
 from crossdeploy.core.locations import shown
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.census import FixedTensor, fixed_tensors
+from crossdeploy.model.onnx.reading import refuse_more_weights
+from crossdeploy.model.onnx.wire import MOST_IN_A_MESSAGE
 from crossdeploy.model.operators import Verdict
 from crossdeploy.model.precision.layers import layer_name
 
@@ -71,6 +73,7 @@ def by_table(tool: str, operators: Collection[str], limits: Limits, candidate: S
 class Survey:
     def __init__(self, subject: Mapping[str, Any]) -> None:
         self.subject = Surveyed(**subject)
+        refuse_more_weights(self.subject.model, MOST_IN_A_MESSAGE, self.subject.backend, "use backend=cpu")
         self.model = onnx.load(self.subject.model)
         self.nodes, self.tensors = self.model.graph.node, fixed_tensors(self.model)
         self.outputs = {item.name for item in self.model.graph.output}

@@ -9,6 +9,7 @@ import tvm
 from tvm import relax, tirx
 
 from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork
+from crossdeploy.compiler.codegen.weights_file import WeightsFile
 from crossdeploy.compiler.ir.tir_sizes import SizeVariables
 from crossdeploy.compiler.ir.traits import Traits
 from crossdeploy.core.sizes import symbol, typical
@@ -40,6 +41,7 @@ class KernelLibrary(ABC):
         self.traits, self.sizes = traits, sizes
         self.functions: dict[tvm.ir.GlobalVar, tirx.PrimFunc] = {}
         self.calls: dict[relax.Var, KernelCall] = {}
+        self.weights: WeightsFile | None = None  # without it, weights stay among the constants
         self._choose = choose
         self._names: dict[KernelSpec, tvm.ir.GlobalVar] = {}
 
@@ -71,7 +73,7 @@ class KernelLibrary(ABC):
         name, output = self._names[kernel], kernel.parameters[-1]
         ty = relax.TensorType([self.sizes.expression(size) for size in output.shape], output.dtype)
         arguments = [
-            *values,
+            *(map(self.weights.take, values) if self.weights else values),
             *(self.sizes.expression(symbol(s.name, *s.bounds, s.typical)) for s in kernel.symbols),
         ]
         if into is None:

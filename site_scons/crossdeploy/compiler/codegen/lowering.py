@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import tvm
 from tvm import relax
 
 from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork, Parameter
@@ -31,6 +32,7 @@ from crossdeploy.compiler.passes.formulas import instructions_of
 from crossdeploy.core.sizes import Size, product
 
 _SLACK = 4  # elements after a quantised tensor, which a dot product may read and multiply by zero
+_AT_ONCE = 1 << 18  # elements, so that temporaries stay small
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,20 @@ def _storage(size: Size, dtype: str) -> Parameter:
 
 
 def weights_of(array: np.ndarray) -> relax.Expr:
+    constant = _constant(array)
     if array.dtype == "float32":
         # Pruned channels decay to subnormal weights, which add nothing and are a hundred times slower.
-        array = np.where(np.abs(array) < np.finfo("float32").tiny, np.float32(0), array)
-    return _constant(array)
+        values = np.from_dlpack(constant.value)
+        for part in (values[start : start + _AT_ONCE] for start in range(0, array.size, _AT_ONCE)):
+            part[np.abs(part) < np.finfo("float32").tiny] = 0
+    return constant
 
 
 def _constant(array: np.ndarray) -> relax.Expr:
-    return relax.const(array.ravel(), str(array.dtype))
+    """Return the elements in order, with no copy on the way."""
+    tensor = tvm.runtime.empty([array.size], str(array.dtype))
+    np.from_dlpack(tensor).reshape(array.shape)[...] = array
+    return relax.const(tensor)
 
 
 def matrices(view: View, batch: Shape) -> View:

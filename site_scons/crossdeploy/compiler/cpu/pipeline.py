@@ -6,6 +6,7 @@ from tvm import relax, tirx
 from crossdeploy.compiler.codegen.library import Chooser, KernelCall
 from crossdeploy.compiler.codegen.loops import build_with_loops
 from crossdeploy.compiler.codegen.pipeline import loop_pipeline, schedule_the_rest, use_kernels
+from crossdeploy.compiler.codegen.weights_file import WeightsFile
 from crossdeploy.compiler.cpu import generic, stopwatch
 from crossdeploy.compiler.cpu.lowering import CpuLibrary, CpuLowering
 from crossdeploy.compiler.cpu.machine import describe
@@ -22,13 +23,15 @@ def build(
     *,
     choose: Chooser | None = None,
     timed: list[KernelCall] | None = None,
+    weights: WeightsFile | None = None,
 ) -> relax.VMExecutable:
     """Compile `module` for `target`, showing `on_stage` the module after each main stage.
 
     `choose` overrides the default tilings. With `timed`, the model times its calls (see stopwatch.py),
-    and what each of them does is added to that list.
+    and what each of them does is added to that list. With `weights`, only our runtime can load it.
     """
     library = CpuLibrary(describe(target), SizeVariables.of(module), choose)
+    library.weights = weights
 
     def instrument(body: relax.SeqExpr) -> relax.SeqExpr:
         assert timed is not None
@@ -42,7 +45,9 @@ def build(
         ),
         "scheduled": lambda module: schedule_the_rest(module, generic.schedule),
         # These passes fold no constants, so int8 and fp16 weights stay narrow.
-        "lowered": relax.get_pipeline("default"),
+        "lowered": lambda module: relax.get_pipeline("default")(
+            weights.take_all(module) if weights else module
+        ),
     }
     with target:
         for name, stage in stages.items():

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from crossdeploy.compiler.codegen.data_object import export_with_weights
 from crossdeploy.compiler.codegen.library import KernelCall
-from crossdeploy.compiler.codegen.llvm import export_objects, llvm_target
+from crossdeploy.compiler.codegen.llvm import llvm_target
 from crossdeploy.compiler.codegen.timing import write_timed
+from crossdeploy.compiler.codegen.weights_file import WeightsFile
 from crossdeploy.compiler.cpu import pipeline, stopwatch
 from crossdeploy.compiler.frontend.loading import to_relax
 from crossdeploy.compiler.tuning.records import Picks
@@ -27,8 +29,9 @@ def compile_timed(
     module, _ = to_relax(model, converters, passes, lambda name, module: None)
     picks = Picks(tilings)
     calls: list[KernelCall] = []
-    executable = pipeline.build(module, llvm_target(cpu), choose=picks, timed=calls)
+    weights = WeightsFile(out / "timed.weights")
+    executable = pipeline.build(module, llvm_target(cpu), choose=picks, timed=calls, weights=weights)
     (out / "objects").mkdir()
-    export_objects(executable, out / "objects")
+    export_with_weights(executable, weights, out / "objects")
     clock = {"shape": stopwatch.readings_shape(len(calls)), "dtype": "int32"}
     write_timed(out, description, clock, calls, picks.offered)

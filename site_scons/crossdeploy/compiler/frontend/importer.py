@@ -11,7 +11,7 @@ from typing import Any
 
 import onnx
 import tvm
-from onnx import helper, numpy_helper
+from onnx import helper
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
@@ -34,6 +34,7 @@ from crossdeploy.model.onnx.rewrites import REWRITES
 from crossdeploy.model.onnx.runtime import show_if_verbose
 from crossdeploy.model.onnx.simplify import problems_of
 from crossdeploy.model.onnx.size_tensors import SIZE_NODE
+from crossdeploy.model.onnx.stored import array_of
 from crossdeploy.model.onnx.values import Unsupported
 from crossdeploy.model.user_code import blamed_on, load_function
 
@@ -61,7 +62,7 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def _constant(tensor: onnx.TensorProto) -> relax.Expr:
-    array = numpy_helper.to_array(tensor)
+    array = array_of(tensor)
     return named_weight(array.astype(carrier(array.dtype), copy=False), tensor.name)
 
 

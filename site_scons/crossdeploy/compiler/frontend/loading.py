@@ -19,6 +19,7 @@ from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.core.files import write_json
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.census import data_axes
+from crossdeploy.model.onnx.reading import read_prepared
 from crossdeploy.model.operators import Verdict, refuse_unsupported
 from crossdeploy.model.user_code import blamed_on, load_function, local_imports
 
@@ -41,7 +42,7 @@ def survey(
     out: Path, *, model: Path, converters: Mapping[str, Function], passes: Sequence[Function]
 ) -> list[Path]:
     """The step that tries the import, and writes a verdict on each node and what the outputs will be."""
-    graph = onnx.load(model)
+    graph = read_prepared(model)
     module, refused = import_model(graph, converters)
     coverage = Coverage({}, "")
     if module:
@@ -56,7 +57,7 @@ def to_relax(
     file: Path, converters: Mapping[str, Function], passes: Sequence[Function], on_stage: StageHook
 ) -> tuple[tvm.IRModule, list[dict[str, Any]]]:
     """Return the module, and the description of its outputs."""
-    model = onnx.load(file)
+    model = read_prepared(file)
     module, refused = import_model(model, converters)
     refuse_unsupported(_verdicts(model, refused, {}), "TVM", None)
     assert module

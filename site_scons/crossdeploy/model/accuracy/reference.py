@@ -22,6 +22,7 @@ from crossdeploy.model.onnx.reading import read_model
 from crossdeploy.model.onnx.runtime import open_session, reason
 from crossdeploy.model.onnx.signature import apply_signature
 from crossdeploy.model.onnx.simplify import upgrade
+from crossdeploy.model.onnx.stored import array_of
 from crossdeploy.model.onnx.writing import write_model
 
 _OLDEST_RUNNABLE_OPSET = 7
@@ -49,10 +50,10 @@ class Original:
             if jitter:
                 add_jitter(model)
             # Through a file, so that our copy of the weights is gone before ONNX Runtime makes its own.
-            with tempfile.NamedTemporaryFile(prefix="crossdeploy-", suffix=".onnx") as copy:
-                write_model(model, Path(copy.name))
+            with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+                write_model(model, Path(scratch, "model.onnx"), apart=True)
                 del model
-                self.session: onnxruntime.InferenceSession = open_session(Path(copy.name))
+                self.session: onnxruntime.InferenceSession = open_session(Path(scratch, "model.onnx"))
         except UserError:
             raise
         except Exception as error:
@@ -101,7 +102,7 @@ def _unsign_weights(graph: onnx.GraphProto) -> None:
         input_zero, *constants = (node.input[position] for position in positions)
         if input_zero and input_zero not in signed and all(name in signed for name in constants):
             for position, name in zip(positions[1:], constants, strict=True):
-                shifted = onnx.numpy_helper.to_array(signed[name]).view(np.uint8) ^ np.uint8(128)
+                shifted = array_of(signed[name]).view(np.uint8) ^ np.uint8(128)
                 node.input[position] = f"{name}/unsigned{number}"
                 graph.initializer.append(
                     onnx.numpy_helper.from_array(np.asarray(shifted), node.input[position])

@@ -12,27 +12,47 @@ from google.protobuf.message import DecodeError
 
 from crossdeploy.core.errors import UserError, raise_all
 from crossdeploy.core.locations import shown
+from crossdeploy.core.terminal import size_text
 from crossdeploy.model.onnx.file_kinds import refuse_wrong_kind
 from crossdeploy.model.onnx.ordering import sort_nodes
+from crossdeploy.model.onnx.stored import attach, is_on_disk, weights_size
+from crossdeploy.model.onnx.wire import MOST_IN_A_MESSAGE, parse_lightly
 
-MAX_BYTES = 2**31 - 1  # what one protobuf message can hold
+MOST_WEIGHTS = 8 << 30  # bytes
+# A tensor, what the model says of its place, and whether it may stay on disk.
+_External = tuple[onnx.TensorProto, dict[str, str], bool]
 
 
 def read_model(file: Path, side_files: Mapping[str, Path]) -> tuple[onnx.ModelProto, list[Path]]:
-    """Return the model with all of its weights inside, and the side files that were found beside it."""
+    """Return the model, and the side files that were found beside it. `stored.array_of` reads a weight."""
     refuse_wrong_kind(file, "an ONNX model")
-    _check_size(file.stat().st_size, file)
-    model = onnx.ModelProto()
+    if file.stat().st_size > MOST_IN_A_MESSAGE:
+        fix = "export it with its weights as external data, of which there may be 8 GB"
+        raise UserError("the file is larger than 2 GB, which ONNX does not allow", fix, shown(file))
     try:
-        model.ParseFromString(file.read_bytes())
+        model, external = parse_lightly(file)
     except DecodeError:
-        model.Clear()
+        model, external = onnx.ModelProto(), []
     if not model.graph.output or not _is_sound(model):
         cause = "this is not an ONNX model, or it is cut short or damaged"
         raise UserError(cause, "export or download it again", shown(file))
     for body in (model.graph, *model.functions):
         sort_nodes(body)
-    return model, _load_side_files(model, file, side_files)
+    return model, _attach_side_files(model, external, file, side_files)
+
+
+def read_prepared(file: Path) -> onnx.ModelProto:
+    """Read a file that one of our steps wrote. Its large weights stay on disk, as `read_model`'s do."""
+    model, external = parse_lightly(file)
+    _attach_side_files(model, external, file, {})
+    return model
+
+
+def refuse_more_weights(file: Path, most: int, taker: str, fix: str) -> None:
+    """`file` is one that our steps wrote."""
+    if (size := weights_size(read_prepared(file))) > most:
+        cause = f"the model has {size_text(size)} of weights, and {taker} takes at most {size_text(most)}"
+        raise UserError(cause, fix)
 
 
 def all_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
@@ -64,13 +84,7 @@ def _is_sound(model: onnx.ModelProto) -> bool:
     return all(isinstance(name, str) for name in names) and types <= set(onnx.TensorProto.DataType.values())
 
 
-def _check_size(size: int, file: Path) -> None:
-    if size > MAX_BYTES:
-        raise UserError("the model is larger than 2 GB", "split it, or export it at fp16", shown(file))
-
-
-def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from model.graph.initializer
+def _inside_nodes(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for body in (model.graph, *model.functions):
         for node in all_nodes(body):
             for attribute in node.attribute:
@@ -78,21 +92,25 @@ def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                 yield from attribute.g.initializer
 
 
-def _load_side_files(model: onnx.ModelProto, file: Path, given: Mapping[str, Path]) -> list[Path]:
-    by_location: dict[str, list[tuple[onnx.TensorProto, dict[str, str]]]] = {}
-    for tensor in _tensors(model):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+def _attach_side_files(
+    model: onnx.ModelProto, external: list[onnx.TensorProto], file: Path, given: Mapping[str, Path]
+) -> list[Path]:
+    by_location: dict[str, list[_External]] = {}
+    for tensors, may_stay in ((external, True), (filter(is_on_disk, _inside_nodes(model)), False)):
+        for tensor in tensors:
             entries = {entry.key: entry.value for entry in tensor.external_data}
-            by_location.setdefault(entries.get("location", ""), []).append((tensor, entries))
+            by_location.setdefault(entries.get("location", ""), []).append((tensor, entries, may_stay))
     paths = {location: given.get(location) or _beside(file, location) for location in by_location}
     fix = "copy it beside the model, or name it under 'source.side_files'"
     missing = [path for path in paths.values() if not path.is_file()]
     raise_all(
         [UserError(f"the weights file {shown(path)} is missing", fix, shown(file)) for path in missing[:10]]
     )
-    _check_size(sum(path.stat().st_size for path in paths.values()), file)
-    for location, tensors in by_location.items():
-        _fill(tensors, paths[location])
+    if (size := sum(path.stat().st_size for path in paths.values())) > MOST_WEIGHTS:
+        cause = f"the model has {size_text(size)} of weights, and the limit is 8 GB"
+        raise UserError(cause, "export it at fp16 or with quantised weights, or split it", shown(file))
+    for location, found in by_location.items():
+        _attach(found, paths[location])
     return [path for location, path in paths.items() if location not in given]
 
 
@@ -103,14 +121,14 @@ def _beside(file: Path, location: str) -> Path:
     return file.parent / location
 
 
-def _fill(tensors: list[tuple[onnx.TensorProto, dict[str, str]]], path: Path) -> None:
+def _attach(tensors: list[_External], path: Path) -> None:
     fix = "copy or download it again, from the same export as the model"
     size = path.stat().st_size
     with path.open("rb") as side:
-        checksums = {entries["checksum"] for _, entries in tensors if "checksum" in entries}
+        checksums = {entries["checksum"] for _, entries, _ in tensors if "checksum" in entries}
         if checksums and checksums != {hashlib.file_digest(side, "sha1").hexdigest()}:
             raise UserError("these weights do not have the checksum that the model states", fix, shown(path))
-        for tensor, entries in tensors:
+        for tensor, entries, may_stay in tensors:
             if not all(entries.get(key, "0").isdecimal() for key in ("offset", "length")):
                 raise UserError(f"the model gives no valid position for '{tensor.name}'", fix, shown(path))
             offset = int(entries.get("offset", 0))
@@ -119,7 +137,4 @@ def _fill(tensors: list[tuple[onnx.TensorProto, dict[str, str]]], path: Path) ->
                 refuse_wrong_kind(path, "a weights file")
                 cause = f"the file is cut short: it has {size:,} bytes, and needs {offset + length:,}"
                 raise UserError(cause, fix, shown(path))
-            side.seek(offset)
-            tensor.raw_data = side.read(length)
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
+            attach(tensor, path, offset, length, may_stay)

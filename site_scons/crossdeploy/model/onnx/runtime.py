@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -10,12 +11,22 @@ import onnx
 import onnxruntime
 
 from crossdeploy.core import terminal
+from crossdeploy.model.onnx.stored import is_on_disk, weights_size
+from crossdeploy.model.onnx.writing import write_model
+
+_MOST_IN_MEMORY = 1 << 28  # bytes of weights; more go through a file, which ONNX Runtime maps
 
 onnxruntime.set_default_logger_severity(4)
 
 
 def open_session(model: onnx.ModelProto | Path) -> onnxruntime.InferenceSession:
     """Operators run as they are written, on one thread: fused or split ones may round differently."""
+    if not isinstance(model, Path) and (
+        any(map(is_on_disk, model.graph.initializer)) or weights_size(model) > _MOST_IN_MEMORY
+    ):
+        with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+            write_model(model, Path(scratch, "model.onnx"), apart=True)
+            return open_session(Path(scratch, "model.onnx"))
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1

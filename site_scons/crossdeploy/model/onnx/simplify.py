@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from crossdeploy.model.onnx.random_operators import as_noise, replace_random
 from crossdeploy.model.onnx.rewrites import REWRITES
 from crossdeploy.model.onnx.rewrites.open_shapes import OPEN_REWRITES
 from crossdeploy.model.onnx.rewrites.structure import dense
+from crossdeploy.model.onnx.stored import array_of, is_on_disk, with_name
 from crossdeploy.model.onnx.usual_forms import sparing
 from crossdeploy.model.onnx.values import Value
 
@@ -49,6 +50,7 @@ def simplify(
     rewrites, open_rewrites = sparing(REWRITES, custom), sparing(OPEN_REWRITES, custom)
     graph = Builder(opsets_of(model), rewrites, open_rewrites if symbolic else {}, table)
     scope = _starting_scope(graph, model.graph, place)
+    on_disk = {scope[t.name].name: t for t in model.graph.initializer if symbolic and is_on_disk(t)}
     graph.reserved = {output.name for output in model.graph.output}
     names: set[str] = set()
     for index, node in enumerate(model.graph.node):
@@ -76,7 +78,7 @@ def simplify(
             kind = "text" if result.dtype == object else result.dtype.name
             fix = "choose earlier tensors with 'outputs', or export the model with a cast at its end"
             raise UserError(f"output '{name}' is {kind}, which a bundle cannot return", fix, place)
-    return _finish(graph, [scope[item.name] for item in model.graph.input], outputs)
+    return _finish(graph, [scope[item.name] for item in model.graph.input], outputs, on_disk)
 
 
 def _refuse_negative(graph: Builder, result: Value, place: object) -> None:
@@ -98,7 +100,7 @@ def _starting_scope(graph: Builder, original: onnx.GraphProto, place: object) ->
         graph.sizes.note_shape(scope[item.name])
     for tensor in original.initializer:
         try:
-            scope[tensor.name] = graph.constant(numpy_helper.to_array(tensor), tensor.name)
+            scope[tensor.name] = graph.constant(array_of(tensor), tensor.name)
         except (ValueError, TypeError, KeyError):
             cause = f"the weight '{tensor.name}' does not hold the data that its shape and type need"
             raise UserError(cause, "export or download the model again, with its side files", place) from None
@@ -112,7 +114,10 @@ def _drop_unused(graph: Builder, outputs: list[str]) -> set[str]:
     return needed
 
 
-def _finish(graph: Builder, inputs: list[Value], outputs: dict[str, Value]) -> onnx.ModelProto:
+def _finish(
+    graph: Builder, inputs: list[Value], outputs: dict[str, Value], on_disk: Mapping[str, onnx.TensorProto]
+) -> onnx.ModelProto:
+    """`on_disk` are the weights that are still in their file, by the names of their values."""
     results = [value.name for value in outputs.values()]
     for value in outputs.values():
         graph.sizes.compute(value)
@@ -146,10 +151,14 @@ def _finish(graph: Builder, inputs: list[Value], outputs: dict[str, Value]) -> o
     model.graph.node.extend(graph.nodes)
     model.graph.input.extend(info(value.name, value) for value in inputs)
     model.graph.output.extend(info(name, value) for name, value in outputs.items())
+    for name in graph.values.keys() - needed | on_disk.keys():
+        graph.values[name].constant = None  # to make room for the copies below
     while graph.values:
         name, value = graph.values.popitem()
-        if name in needed and value.constant is not None:
-            model.graph.initializer.append(numpy_helper.from_array(np.asarray(value.constant), name))
+        if name in needed and name in on_disk:
+            model.graph.initializer.append(with_name(on_disk[name], name))
+        elif name in needed and value.constant is not None:
+            model.graph.initializer.add().CopyFrom(numpy_helper.from_array(np.asarray(value.constant), name))
         elif name in computed and name not in renamed and value.dtype is not None:
             model.graph.value_info.append(info(name, value))
         value.constant = None

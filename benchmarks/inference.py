@@ -43,10 +43,31 @@ CATALOG = Catalog(ROOT)
 HOST = load_board(CATALOG, "host")
 
 
+def peer_session(file: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    # Otherwise the OCR detector's subnormal weights would slow it several times over.
+    options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    return onnxruntime.InferenceSession(file, options)
+
+
+def time_peer(
+    session: onnxruntime.InferenceSession, sample: dict[str, np.ndarray], threads: int, repeat: int
+) -> float:
+    """Return the median milliseconds."""
+    times = []
+    for _ in range(3 + repeat):
+        start = time.perf_counter()
+        session.run(None, sample)
+        times.append(time.perf_counter() - start)
+    time.sleep(0.2 if threads > 1 else 0)  # its idle threads spin for a while
+    return statistics.median(times[3:]) * 1e3
+
+
 class Subject:
     """One model, built."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *words: str) -> None:
         file = WORK / f"{name}.onnx"
         if name.endswith("-int8") and not file.exists():
             original = Subject(name.removesuffix("-int8"))
@@ -55,7 +76,7 @@ class Subject:
             inference_models.WRITERS[name](file)
         model = str(file) if file.exists() else name
         scons = [sys.executable, "-m", "SCons", "-Q", "target=host", f"model={model}", f"out={WORK}"]
-        subprocess.run(scons, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*scons, *words], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
         store = Store(home=home(), lock=Lock.read(ROOT / FILE_NAME))
         request = Request(build_dir=ROOT / "build", out_dir=WORK)
         self.plan = plan_model(load_model(CATALOG, model), HOST, request, CATALOG, store)
@@ -66,40 +87,31 @@ class Subject:
         names = [item["name"] for item in json.loads(self.plan.job.inputs.path.read_text())]
         return dict(zip(names, map(np.load, sample_inputs(self.bundle, self.name)), strict=True))
 
-    def run(self, threads: int, repeat: int) -> dict:
-        options = ["--json", "--warmup=3", f"--repeat={repeat}", f"--threads={threads}"]
+    def run(self, threads: int, repeat: int, *more: str) -> dict:
+        options = ["--json", "--warmup=3", f"--repeat={repeat}", f"--threads={threads}", *more]
         return json.loads(subprocess.check_output([self.bundle / "bin" / "model_run", *options]))
 
     def race(self, threads: int, turns: int, repeat: int) -> tuple[float, float]:
         """The median milliseconds of ours and of ONNX Runtime, in the best turn of each."""
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 3
-        # Otherwise the OCR detector's subnormal weights would slow it several times over.
-        options.add_session_config_entry("session.set_denormal_as_zero", "1")
         # It gets the file as it came and the one with fixed shapes, and the faster of the two counts.
         files = [with_paths(self.plan.original.onnx), self.plan.prepared.path]
-        sessions = [onnxruntime.InferenceSession(file, options) for file in files]
+        sessions = [peer_session(file, threads) for file in files]
         sample, ours, theirs = self.sample(), [], []
         for _ in range(turns):
             ours.append(self.run(threads, repeat)["median_ms"])
-            for session in sessions:
-                times = []
-                for _ in range(3 + repeat):
-                    start = time.perf_counter()
-                    session.run(None, sample)
-                    times.append(time.perf_counter() - start)
-                theirs.append(statistics.median(times[3:]) * 1e3)
-                time.sleep(0.2 if threads > 1 else 0)  # its idle threads spin for a while
+            theirs += [time_peer(session, sample, threads, repeat) for session in sessions]
         return min(ours), min(theirs)
 
-    def costs(self) -> str:
+    def compile_seconds(self) -> float:
         step = self.plan.objects.step
         with tempfile.TemporaryDirectory() as out:
             start = time.perf_counter()
             call_in_child(step.function, Path(out), **with_paths(step.arguments))
-            seconds = time.perf_counter() - start
+            return time.perf_counter() - start
+
+    def costs(self) -> str:
         size = (self.bundle / "models" / f"{self.name}.so").stat().st_size
-        return f"compiles in {seconds:.1f} s to {size / 1e6:.1f} MB"
+        return f"compiles in {self.compile_seconds():.1f} s to {size / 1e6:.1f} MB"
 
 
 def peak_multiply_adds() -> float:

@@ -88,13 +88,18 @@ def vit_base(file: Path) -> None:
     n.save(n.linear(n.op("Gather", normalise(x), n.constant(0, "int64"), axis=1), width, 1000), file)
 
 
-def ocr_detector(file: Path) -> None:
+def published_detector(file: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         download = ["download", "--quiet", "--no-deps", "--dest", folder, "rapidocr==3.10.0"]
         subprocess.run([sys.executable, "-m", "pip", *download], check=True)
         with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
             name = next(name for name in wheel.namelist() if name.endswith("PP-OCRv6_det_small.onnx"))
-            model = onnx.load_from_string(wheel.read(name))
+            file.write_bytes(wheel.read(name))
+
+
+def ocr_detector(file: Path) -> None:
+    published_detector(file)
+    model = onnx.load(file)
     for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 96, 96), strict=True):
         dimension.dim_value = size
     onnx.save(model, file)

@@ -18,6 +18,7 @@
 #include "api/handle.cc"
 #include "api/log.cc"
 #include "api/model.cc"
+#include "api/split_model.cc"
 #ifdef __clang__
 #pragma clang attribute pop
 #endif

@@ -17,6 +17,7 @@
 #include "labels.h"
 #include "library.h"
 #include "output_allocator.h"
+#include "split_model.h"
 #include "thread_pool.h"
 #include "unpack.h"
 #include "workspace.h"
@@ -111,13 +112,9 @@ std::map<std::string, std::string> ReadTexts(const json::Object& object) {
 }
 
 void CheckRunnable(const json::Object& root) {
-  if (const int format = Field<int>(root, "format"); format != kFormat) {
-    throw Failure(CD_ERROR_UNSUPPORTED, "it has format " + std::to_string(format) +
-                                            "; use the libtvm_runtime.so that was built with it");
-  }
   if (root.count("engine") != 0) return;
   if (const auto backend = Field<std::string>(root, "backend", "cpu");
-      backend != "cpu" && !Gpu::Named(backend)) {
+      backend != "cpu" && !Gpu::Named(backend) && root.count("splits") == 0) {
     throw Failure(CD_ERROR_UNSUPPORTED, "this libtvm_runtime.so has no back end " + backend);
   }
   const auto cpu = Field<json::Object>(root, "cpu", json::Object());
@@ -134,23 +131,46 @@ void CheckRunnable(const json::Object& root) {
   }
 }
 
-Description ReadDescription(const Library& library) {
-  const auto* text = static_cast<const char*>(dlsym(library.get(), "cd_model_description"));
-  if (text == nullptr) throw Failure(CD_ERROR_LOAD, "it is not a model that crossdeploy built");
-  const auto root = json::Parse(text).cast<json::Object>();
+// Describes a model, one of its splits, or one of their parts.
+Description Describe(const json::Object& root) {
+  const auto nested = [&](const char* key) {
+    std::vector<Description> items;
+    for (const ffi::Any& item : Field<json::Array>(root, key, json::Array())) {
+      items.push_back(Describe(item.cast<json::Object>()));
+    }
+    return items;
+  };
   CheckRunnable(root);
   return {
-      .json = text,
-      .name = Field<std::string>(root, "name"),
+      .json = "",
+      .name = Field<std::string>(root, "name", ""),
       .backend = Field<std::string>(root, "backend", "cpu"),
       .notice = Field<std::string>(root, "notice", ""),
       .threads = std::clamp(Field<int>(root, "threads", 0), 0, kMaxThreads),
       .random = Field<bool>(root, "random", false),
       .inputs = ReadSpecs(Field<json::Array>(root, "inputs")),
-      .outputs = ReadSpecs(Field<json::Array>(root, "outputs")),
+      .outputs = ReadSpecs(Field<json::Array>(root, "outputs", json::Array())),
       .engine = ReadTexts(Field<json::Object>(root, "engine", json::Object())),
-      .labels = ReadLabels(library),
+      .labels = {},
+      .splits = nested("splits"),
+      .parts = nested("parts"),
+      .symbol_prefix = Field<std::string>(root, "symbol_prefix", ""),
+      .function = Field<std::string>(root, "function", "main"),
   };
+}
+
+Description ReadDescription(const Library& library) {
+  const auto* text = static_cast<const char*>(dlsym(library.get(), "cd_model_description"));
+  if (text == nullptr) throw Failure(CD_ERROR_LOAD, "it is not a model that crossdeploy built");
+  const auto root = json::Parse(text).cast<json::Object>();
+  if (const int format = Field<int>(root, "format"); format != kFormat) {
+    throw Failure(CD_ERROR_UNSUPPORTED, "it has format " + std::to_string(format) +
+                                            "; use the libtvm_runtime.so that was built with it");
+  }
+  Description description = Describe(root);
+  description.json = text;
+  description.labels = ReadLabels(library);
+  return description;
 }
 
 ffi::Function FunctionOf(const ffi::Module& module, const std::string& name) {
@@ -176,17 +196,17 @@ void AddForgetFunction(ffi::Module module) {
 
 // Handles to one file share its code and weights. They must: the code holds a single pointer to its
 // module, which a second load would overwrite and a close would then leave dangling.
-std::shared_ptr<ffi::Module> LoadShared(const Library& library) {
+std::shared_ptr<ffi::Module> LoadShared(const Library& library, const std::string& prefix) {
   static std::mutex mutex;
-  static std::map<void*, std::weak_ptr<ffi::Module>> loaded;
+  static std::map<std::pair<void*, std::string>, std::weak_ptr<ffi::Module>> loaded;
   const std::lock_guard lock(mutex);
   std::erase_if(loaded, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<ffi::Module> module = loaded[library.get()].lock();
+  std::shared_ptr<ffi::Module> module = loaded[{library.get(), prefix}].lock();
   if (!module) {
     InstallWorkspaces();
-    module = std::make_shared<ffi::Module>(Unpack(library));
+    module = std::make_shared<ffi::Module>(Unpack(library, prefix));
     AddForgetFunction(*module);
-    loaded[library.get()] = module;
+    loaded[{library.get(), prefix}] = module;
   }
   return module;
 }
@@ -208,19 +228,20 @@ Tensor Borrow(const ffi::Shape& shape, DLDataType type, void* data) {
   return Tensor::FromNDAlloc(Borrowed{data}, shape, type, kCpu);
 }
 
-// The model's main function, in a virtual machine of its own.
+// A GPU's parts share one virtual machine, and so one copy of the weights.
+using SharedMachine = std::optional<ffi::Module>;
+
+// The model's main function, in a virtual machine.
 class Machine {
  public:
-  Machine(const Library& library, const Description& description, DLDevice device)
-      : description_(description), device_(device), executable_(LoadShared(library)) {
-    using tvm::runtime::memory::kNaive;
-    using tvm::runtime::memory::kPooled;
-    const auto machine = FunctionOf(*executable_, "vm_load_executable")().cast<ffi::Module>();
-    // A GPU's library has its own pool. The second device is for shapes.
-    const int allocator = device.device_type == kDLCPU ? kPooled : kNaive;
-    FunctionOf(machine, "vm_initialization")(int{device.device_type}, 0, allocator, int{kDLCPU}, 0,
-                                             int{kPooled});
-    main_ = FunctionOf(machine, "main");
+  Machine(const Library& library, const Description& description, DLDevice device,
+          SharedMachine* shared)
+      : description_(description),
+        device_(device),
+        executable_(LoadShared(library, description.symbol_prefix)) {
+    const ffi::Module machine = shared != nullptr && *shared ? **shared : NewMachine();
+    if (shared != nullptr) *shared = machine;
+    main_ = FunctionOf(machine, description.function);
     forget_ = FunctionOf(machine, kForget);
     if (device.device_type == kDLCPU) allocator_.Attach(*executable_, machine);
     const size_t count = description.inputs.size();
@@ -306,6 +327,17 @@ class Machine {
   }
 
  private:
+  ffi::Module NewMachine() const {
+    using tvm::runtime::memory::kNaive;
+    using tvm::runtime::memory::kPooled;
+    const auto machine = FunctionOf(*executable_, "vm_load_executable")().cast<ffi::Module>();
+    // A GPU's library has its own pool. The second device is for shapes.
+    const int allocator = device_.device_type == kDLCPU ? kPooled : kNaive;
+    FunctionOf(machine, "vm_initialization")(int{device_.device_type}, 0, allocator, int{kDLCPU}, 0,
+                                             int{kPooled});
+    return machine;
+  }
+
   const Description& description_;
   const DLDevice device_;
   const std::shared_ptr<ffi::Module> executable_;
@@ -339,16 +371,20 @@ class MachineModel : public Model {
 
   const int64_t* OutputShape(size_t index) const override { return outputs_[index]->shape; }
 
+  const void* OutputMemory(size_t index) const override {
+    return static_cast<const char*>(outputs_[index]->data) + outputs_[index]->byte_offset;
+  }
+
   void GetOutput(size_t index, void* data, size_t size) const override {
     if (size != 0) outputs_[index].CopyToBytes(data, size);
   }
 
  protected:
-  MachineModel(const Library& library, Description description, Gpu* gpu)
+  MachineModel(const Library& library, Description description, Gpu* gpu, SharedMachine* shared)
       : pool_{gpu != nullptr ? &gpu->table() : nullptr},
         description_(std::move(description)),
         machine_(library, description_,
-                 gpu != nullptr ? DLDevice{DLDeviceType(gpu->device_type()), 0} : kCpu) {}
+                 gpu != nullptr ? DLDevice{DLDeviceType(gpu->device_type()), 0} : kCpu, shared) {}
 
   const PoolUse pool_;  // First, so that it goes last.
   const Description description_;
@@ -359,7 +395,7 @@ class MachineModel : public Model {
 class CpuModel final : public MachineModel {
  public:
   CpuModel(const Library& library, Description description)
-      : MachineModel(library, std::move(description), nullptr) {}
+      : MachineModel(library, std::move(description), nullptr, nullptr) {}
 
   void SetInput(size_t index, const void* data, size_t size) override {
     if (size != 0) machine_.inputs()[index].CopyFromBytes(data, size);
@@ -374,10 +410,6 @@ class CpuModel final : public MachineModel {
     for (size_t index = 0; index < outputs_.size(); ++index) {
       if (IsBorrowed(index, bound)) outputs_[index] = machine_.Copy(outputs_[index]);
     }
-  }
-
-  const void* OutputMemory(size_t index) const override {
-    return static_cast<const char*>(outputs_[index]->data) + outputs_[index]->byte_offset;
   }
 
  private:
@@ -397,8 +429,10 @@ class CpuModel final : public MachineModel {
 // Nothing waits for the GPU until a run's end, so that inputs, kernels and outputs go in one batch.
 class GpuModel final : public MachineModel {
  public:
-  GpuModel(const Library& library, Description description, Gpu& gpu)
-      : MachineModel(library, std::move(description), &gpu), gpu_(gpu), table_(gpu.table()) {
+  GpuModel(const Library& library, Description description, Gpu& gpu, SharedMachine* shared)
+      : MachineModel(library, std::move(description), &gpu, shared),
+        gpu_(gpu),
+        table_(gpu.table()) {
     gpu_.Check(table_.finish());  // The weights.
   }
 
@@ -436,6 +470,21 @@ class GpuModel final : public MachineModel {
   cd_gpu_info info_{};
 };
 
+std::unique_ptr<Model> OpenWhole(const Library& library, Description description,
+                                 SharedMachine* shared) {
+  if (!description.engine.empty()) return OpenWithEngine(library, std::move(description));
+  if (Gpu* gpu = Gpu::Named(description.backend)) {
+    return std::make_unique<GpuModel>(library, std::move(description), *gpu, shared);
+  }
+  return std::make_unique<CpuModel>(library, std::move(description));
+}
+
+// What the parts of one open model have in common.
+struct PartsInCommon {
+  PoolUse pool;  // First, so that it goes last.
+  SharedMachine machine;
+};
+
 }  // namespace
 
 std::unique_ptr<Model> OpenModel(const std::string& path) {
@@ -450,11 +499,12 @@ std::unique_ptr<Model> OpenModel(const std::string& path) {
           "not survive that; fork before opening any model, or start a new program");
     }
   }
-  if (!description.engine.empty()) return OpenWithEngine(library, std::move(description));
-  if (Gpu* gpu = Gpu::Named(description.backend)) {
-    return std::make_unique<GpuModel>(library, std::move(description), *gpu);
-  }
-  return std::make_unique<CpuModel>(library, std::move(description));
+  if (description.splits.empty()) return OpenWhole(library, std::move(description), nullptr);
+  const auto common = std::make_shared<PartsInCommon>();
+  if (Gpu* gpu = Gpu::Named(description.backend)) common->pool.gpu = &gpu->table();
+  return OpenSplit(std::move(description), [library, common](const Description& part) {
+    return OpenWhole(library, part, &common->machine);
+  });
 }
 
 std::string MessageOf(const std::exception& error) {

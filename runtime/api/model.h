@@ -38,6 +38,10 @@ struct Description {
   std::vector<TensorSpec> outputs;
   std::map<std::string, std::string> engine;  // Empty unless a vendor's runtime runs the model.
   std::vector<std::string> labels;
+  std::vector<Description> splits;  // One for each size, if the model has parts or is compiled so.
+  std::vector<Description> parts;   // A split's, in the order in which they run.
+  std::string symbol_prefix;        // Of a part's module, in the model's library.
+  std::string function;             // What runs it, in that module.
 };
 
 // The caller's memory for an input or an output. `data` is null if there is none.

@@ -22,14 +22,17 @@ namespace ffi = tvm::ffi;
 // A library's functions, with its embedded data kept from TVM's sight.
 class CodeOnly final : public ffi::Library {
  public:
-  explicit CodeOnly(crossdeploy::Library library) : library_(std::move(library)) {}
+  CodeOnly(crossdeploy::Library library, std::string prefix)
+      : library_(std::move(library)), prefix_(std::move(prefix)) {}
 
   void* GetSymbol(const ffi::String& name) override {
-    return name == ffi::symbol::tvm_ffi_library_bin ? nullptr : dlsym(library_.get(), name.c_str());
+    if (name == ffi::symbol::tvm_ffi_library_bin) return nullptr;
+    return dlsym(library_.get(), (prefix_ + name.c_str()).c_str());
   }
 
  private:
   crossdeploy::Library library_;
+  std::string prefix_;  // Of the symbols of one of a split model's modules.
 };
 
 // Lets go of pages that the file still backs, so that they stop counting as the process's memory.
@@ -55,8 +58,9 @@ inline ffi::Module LoadInPlace(const std::string& kind, std::string_view bytes) 
 // The data is its size, the tree of imports as offsets into a list of children, and then each
 // module's kind and bytes. The kind "_lib" has no bytes, and stands for the library's code. The
 // kind "crossdeploy.weights" comes last, and is no module: it holds the first one's weights.
-inline ffi::Module Unpack(const Library& library) {
-  const auto* data = static_cast<char*>(dlsym(library.get(), ffi::symbol::tvm_ffi_library_bin));
+inline ffi::Module Unpack(const Library& library, const std::string& prefix = "") {
+  const std::string symbol = prefix + ffi::symbol::tvm_ffi_library_bin;
+  const auto* data = static_cast<char*>(dlsym(library.get(), symbol.c_str()));
   ExpectIntact(data != nullptr);
   uint64_t size;
   std::memcpy(&size, data, sizeof size);
@@ -69,7 +73,7 @@ inline ffi::Module Unpack(const Library& library) {
     std::string kind;
     ExpectIntact(stream.Read(&kind));
     if (kind == "_lib") {
-      modules.push_back(ffi::CreateLibraryModule(ffi::make_object<CodeOnly>(library)));
+      modules.push_back(ffi::CreateLibraryModule(ffi::make_object<CodeOnly>(library, prefix)));
     } else {
       ExpectIntact(stream.Read(&size));
       const std::string_view bytes = stream.Take(size);

@@ -14,6 +14,7 @@
 #include <runtime/rpc/rpc_session.cc>
 #include <runtime/extra/contrib/sort/sort.cc>
 #include "../server/endpoint.cc"
+#include "../server/handle_service.cc"
 #include "../server/handshake.cc"
 #include "../server/options.cc"
 #include "../server/scratch.cc"

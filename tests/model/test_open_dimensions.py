@@ -59,11 +59,11 @@ def verdict(planned, spoil=lambda outputs: outputs):
     return compare_at_sizes(planned, run, on_sample)
 
 
-def test_a_back_end_that_needs_fixed_sizes_says_so(tmp_path):
+def test_an_accelerator_asks_for_a_list_in_place_of_a_long_range(tmp_path):
     with pytest.raises(
-        UserError, match=r"pick.yaml:2.*opencl back end takes only fixed sizes, and 't' is open"
+        UserError, match=r"(?s)pick.yaml:2.*opencl .* at most 32; 'dims' allows 100.*'t: \[10, 100\]'"
     ):
-        model_steps.plan(pick(tmp_path), backend="opencl")
+        model_steps.plan(pick(tmp_path, "dims: {t: {max: 100}}"), backend="opencl")
 
 
 def test_each_size_is_tried_and_inputs_that_the_reference_rejects_are_no_failure(tmp_path):

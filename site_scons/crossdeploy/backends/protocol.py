@@ -39,6 +39,16 @@ class Parts:
     facts: Mapping[str, object] = field(default_factory=dict)  # more keys for the manifest
 
 
+@dataclass(frozen=True, kw_only=True)
+class Boundary:
+    """What may pass between an accelerator and the CPU."""
+
+    input_types: tuple[str, ...] = ()  # empty for any
+    output_types: tuple[str, ...] = ()
+    open_outputs: bool = False  # whose sizes the data decides
+    reduces_precision: bool = False  # in every layer, so that post-processing is better left to the CPU
+
+
 class Shell(Protocol):
     """A real board, as much of a transport as a back end needs."""
 
@@ -79,7 +89,7 @@ class Backend(ABC):
     # What it takes.
     precisions: tuple[str, ...]  # the first is the default
     left_whole: frozenset[str] = frozenset()  # ONNX operators that must reach it with no rewrite
-    takes_open_dimensions = False  # sizes that the caller chooses when the model runs
+    takes_open_dimensions = False  # ranges of sizes, in one compilation
 
     # How its code can be run.
     emulable = True  # under QEMU
@@ -93,6 +103,10 @@ class Backend(ABC):
     @abstractmethod
     def survey(self, job: Job) -> Built:
         """Plan a JSON list of `operators.Verdict`: whether it takes each node of the prepared graph."""
+
+    def boundary(self) -> Boundary | None:
+        """An accelerator that has one shares a model with the CPU, and takes lists of sizes."""
+        return None
 
     def fate(self) -> str:
         """Say what becomes of an operator that it takes."""

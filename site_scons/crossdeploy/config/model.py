@@ -106,6 +106,8 @@ class Model:
     passes: tuple[Function, ...] = ()
     precision: str = ""
     keep_float: tuple[str, ...] = ()
+    keep_on_cpu: tuple[str, ...] = ()
+    min_accelerated: float = 50
     calibration: Calibration = Calibration()
     accuracy: Accuracy = Accuracy()
     tidl: Tidl = Tidl()
@@ -155,6 +157,8 @@ def load_model(catalog: Catalog, name: str | Path) -> Model:
         passes=tuple(map(_function, node.each("passes"))),
         precision=node.get("precision", ""),
         keep_float=tuple(node.get("keep_float", ())),
+        keep_on_cpu=tuple(node.get("keep_on_cpu", ())),
+        min_accelerated=node.get("min_accelerated", Model.min_accelerated),
         calibration=Calibration(**_settings(node, "calibration", "data", "ranges")),
         accuracy=Accuracy(**accuracy, limits=Limits(**limits)),
         tidl=Tidl(**node.get("tidl", {})),

@@ -107,7 +107,7 @@ class Step:
     def _described(self) -> tuple[str, list[Built | Path]]:
         inputs: list[Built | Path] = []
         wheels = [installed_version(name) for name in CHILD_WHEELS] if self.in_child else []
-        code = _code_digest(self.function.partition(":")[0])
+        code = code_digest(self.function.partition(":")[0])
         return data_digest([self.function, code, wheels, _plain(self.arguments, inputs)]), inputs
 
     @property
@@ -188,7 +188,8 @@ _module_digest = functools.cache(file_digest)
 
 
 @functools.cache
-def _code_digest(module: str) -> str:
+def code_digest(module: str) -> str:
+    """Return a digest of a module, with every module of ours that it imports or names."""
     first = _module_file(module.partition(".")[2])
     assert first, f"{module} is not one of our modules"
     files, seen = [first], {first}

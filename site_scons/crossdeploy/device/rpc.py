@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from crossdeploy.core.child import call_in_child
+from crossdeploy.core.descriptions import description_in
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.device.spec import DeviceSpec
 from crossdeploy.device.transport import QUICK_SECONDS, Device, ProgramFailed
 
 _CPU = 1
+_GPUS = ("opencl", "vulkan")
 _NAIVE, _POOLED = 1, 2  # TVM's allocators
 _PART_BYTES = 1 << 25
 
@@ -92,14 +94,21 @@ def run_remotely(
     session = connect(spec, seconds)
 
     @functools.cache
-    def load(library: Path) -> Any:
+    def load(library: Path) -> tuple[Any, bool]:
         session.upload(str(library))
         if (weights := library.with_suffix(".weights")).exists():
             _upload_in_parts(session, weights)
-        return session.load_module(library.name)
+        is_split = "splits" in description_in(library)
+        opener = session.get_function("crossdeploy.open_model") if is_split else session.load_module
+        return opener(library.name), is_split
+
+    def report(run: RemoteRun) -> dict[str, Any]:
+        loaded, is_split = load(run.library)
+        times = _run_split(session, loaded, run) if is_split else _run(session, loaded, run, backend)
+        return _report(session, run, times, backend)
 
     try:
-        return _within(seconds, lambda: [_run(session, load(run.library), run, backend) for run in runs])
+        return _within(seconds, lambda: list(map(report, runs)))
     except TimeoutError:
         raise UserError(f"{spec.text} did not finish within {seconds} s", "check the connection") from None
     except (OSError, RuntimeError, ValueError, TypeError) as error:
@@ -117,11 +126,25 @@ def _upload_in_parts(session: Any, file: Path) -> None:
             send = append
 
 
-def _run(session: Any, module: Any, run: RemoteRun, backend: str) -> dict[str, Any]:
+def _run_split(session: Any, model: Any, run: RemoteRun) -> list[float]:
     import numpy
     import tvm
 
-    on_gpu = backend in ("opencl", "vulkan")
+    for index, path in enumerate(run.inputs):
+        model("set_input", index, tvm.runtime.tensor(numpy.load(path), session.cpu()))
+    seed = int(numpy.uint64(run.seed).view(numpy.int64))
+    times = [model("run", seed) for _ in range(run.warmup + run.repeat)]
+    for index in range(model("output_count")):
+        numpy.save(run.outputs / f"{index}.npy", model("get_output", index).numpy())
+    return times[run.warmup :]
+
+
+def _run(session: Any, module: Any, run: RemoteRun, backend: str) -> list[float]:
+    """Return each run's milliseconds."""
+    import numpy
+    import tvm
+
+    on_gpu = backend in _GPUS
     device = session.device(backend if on_gpu else "cpu")
     machine = module["vm_load_executable"]()
     kind = device.dlpack_device_type() % tvm.rpc.base.RPC_SESS_MASK
@@ -137,18 +160,24 @@ def _run(session: Any, module: Any, run: RemoteRun, backend: str) -> dict[str, A
     for _ in range(run.warmup):
         machine["invoke_stateful"]("main")
     timer = machine.time_evaluator("invoke_stateful", device, number=1, repeat=run.repeat)
-    times = numpy.array(timer("main").results) * 1e3
+    times = [seconds * 1e3 for seconds in timer("main").results]
     count = machine["get_output_arity"]("main")
     for index, position in enumerate([()] if count < 0 else [(index,) for index in range(count)]):
         numpy.save(run.outputs / f"{index}.npy", machine["get_output"]("main", *position).numpy())
+    return times
+
+
+def _report(session: Any, run: RemoteRun, times: Sequence[float], backend: str) -> dict[str, Any]:
+    import numpy
+
     quantiles = {"min_ms": 0, "median_ms": 0.5, "p90_ms": 0.9, "p99_ms": 0.99}
     report = {name: float(numpy.quantile(times, share)) for name, share in quantiles.items()}
     gpu = (
         {
-            "name": device.device_name,
+            "name": session.device(backend).device_name,
             "software": bool(session.get_function(f"crossdeploy.{backend}.is_software")()),
         }
-        if on_gpu
+        if backend in _GPUS
         else {}
     )
     return {**report, **({"gpu": gpu} if gpu else {}), "repeat": run.repeat, "warmup": run.warmup}

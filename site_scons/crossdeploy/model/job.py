@@ -28,6 +28,8 @@ class Job:
     request: Request
     catalog: Catalog
     store: Store
+    splits: tuple[Built, ...] = ()  # on an accelerator: for each size, a folder with the model's parts
+    size_trials: Built | None = None  # a folder: the inputs at other sizes than the sample's
 
     def facts(self, backend: str) -> Mapping[str, object]:
         """Return the part of description.json that is known before anything is compiled."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ def prepare(
     signature: Signature,
     custom: Collection[str],
     labels: Path | None,
+    compiled_at: Sequence[Mapping[str, int]] = (),
 ) -> list[Path]:
     model, also_read = read_model(original, side_files)
     own_inputs = {item.name for item in model.graph.input}
@@ -60,7 +61,7 @@ def prepare(
     facts |= census_of_prepared(model) | {"elements": _elements(model)}
     write_json(out / "facts.json", facts)
     if signature.open_names():
-        trials = choose_trials(model, inputs, samples.sizes)
+        trials = choose_trials(model, inputs, samples.sizes, compiled_at)
         (out / "sizes").mkdir()
         write_json(out / "sizes" / "trials.json", {"sample": samples.sizes, "trials": trials})
         for number, trial in enumerate(trials):

@@ -37,7 +37,7 @@ class SampleInputs:
         given, shape = self._given[position], shape_at(self._inputs[position], sizes)
         description = {**self._inputs[position], "shape": shape}
         if position in self._arrays and (self._arrays[position].size or not math.prod(shape)):
-            return _repeated(self._arrays[position], shape)
+            return repeated(self._arrays[position], shape)
         if given.sample and position not in self._arrays:
             return load_input(given.sample, description)
         if given.sample_values:
@@ -52,7 +52,7 @@ class SampleInputs:
         return _drawn(description, given, {**self._fixed, **sizes}, random)
 
 
-def _repeated(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+def repeated(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Cut each axis short, or start it again."""
     for axis, size in enumerate(shape):
         if size != array.shape[axis]:

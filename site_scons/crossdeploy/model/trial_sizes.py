@@ -27,16 +27,20 @@ _LARGEST_TENSOR = 2**27
 
 
 def choose_trials(
-    model: onnx.ModelProto, inputs: Sequence[Description], sample: Sizes
+    model: onnx.ModelProto, inputs: Sequence[Description], sample: Sizes, compiled_at: Sequence[Sizes] = ()
 ) -> list[dict[str, Any]]:
-    """Return each trial's `sizes`, with its `multiply_adds` and `elements`, cheapest first."""
+    """Return each trial's `sizes`, with its `multiply_adds` and `elements`, cheapest first.
+
+    If the model is compiled for each of its sizes, all of those are tried.
+    """
     dims = open_dimensions(inputs)
-    wanted = [
+    wanted: list[Sizes] = [
         {name: dim["min"] for name, dim in dims.items()},
         {name: _odd(dim, turn) for turn, (name, dim) in enumerate(dims.items())},
         {name: dim["typical"] for name, dim in dims.items()},
     ]
     wanted += _greatest(model, inputs) if dims else []
+    wanted = [{name: sizes[name] for name in dims} for sizes in compiled_at] or wanted
     new = [sizes for index, sizes in enumerate(wanted) if sizes not in (sample, *wanted[:index])]
     trials = [{"sizes": sizes, **_work(model, inputs, sizes)} for sizes in new]
     return sorted(trials, key=lambda trial: (trial["multiply_adds"], trial["elements"]))

@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from crossdeploy.core.descriptions import engine_files
 from crossdeploy.core.files import read_json
 from crossdeploy.native.commands import SCRATCH, Word, run_compiler, spell
 
@@ -32,7 +33,7 @@ def link_model(
     if labels:
         source += _text_symbol("cd_model_labels", labels.read_bytes())
     engine = f"/libcrossdeploy_{description['backend']}.so"
-    if "engine" in description and any(spell(word).endswith(engine) for word in argv):
+    if engine_files(description) and any(spell(word).endswith(engine) for word in argv):
         source += _NEEDS_ENGINE
     at = argv.index(DESCRIPTION_SOURCE)
     run_compiler(out, [*argv[:at], *sorted(objects.glob("*.o")), *argv[at:]], env, {"description.c": source})

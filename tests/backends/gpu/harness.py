@@ -68,7 +68,7 @@ def build(model, feed, gpu, folder, choose=None, spoil=None):
     """Return the model's library. `spoil` may change the compiled kernels first."""
     onnx.save(prepared(model), folder / "model.onnx")
     module, outputs = to_relax(folder / "model.onnx", {}, (), stage_writer(None))
-    compiled = pipeline.build(module, gpu, this_machine_target(), choose=choose)
+    compiled = pipeline.build([module], gpu, this_machine_target(), choose=choose)
     if spoil:
         spoil(compiled.program)
     (folder / "objects").mkdir()

@@ -130,4 +130,5 @@ def test_what_a_gpu_cannot_do_is_refused_by_name(project):
     model = make_model([node("Sin", "x", "y")], {"x": ([4], np.float64)}, ["y"])
     write_model(project.folder / "models", "wide", model)
     output = project.scons("target=host", "model=wide", "backend=opencl", fails=True).output
-    assert "sin: it works on float64" in output and "backend=cpu" in output
+    assert "none of wide would run on opencl" in output and "backend=cpu" in output
+    assert "Sin at 'y': it works on float64" in output

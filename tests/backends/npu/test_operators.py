@@ -6,8 +6,8 @@ import pytest
 
 from backends.npu.networks import recurrent, unet
 from crossdeploy.backends.npu.portable import portable
-from crossdeploy.backends.npu.rewritten import rewritten
 from crossdeploy.backends.registry import find_backend
+from crossdeploy.backends.split.rewritten import rewritten
 from crossdeploy.core.errors import UserError
 from crossdeploy.model.onnx.census import census_of_prepared
 from crossdeploy.model.onnx.runtime import open_session

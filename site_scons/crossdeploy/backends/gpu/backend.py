@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from crossdeploy.backends.cpu import CpuBackend, tvm_arguments
-from crossdeploy.backends.protocol import Backend, Compiled, Observation, Parts, Shell, Site
+from crossdeploy.backends.cpu import tvm_arguments
+from crossdeploy.backends.protocol import Backend, Boundary, Compiled, Observation, Parts, Shell, Site
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.config.board import Board
 from crossdeploy.config.source import Source
@@ -53,10 +53,21 @@ class GpuBackend(Backend):
     emulable = False
     needs_driver = True
     stand_in = "CPU kernels"
-    timed_step = "crossdeploy.compiler.gpu.steps:compile_timed"
+    timed_step = "crossdeploy.backends.gpu.compiler:compile_timed"
 
     def survey(self, job: Job) -> Built:
-        return CpuBackend().survey(job)
+        step = Step(
+            verb="convert",
+            subject=job.model.name,
+            folder=job.folder / "survey-gpu",
+            function="crossdeploy.backends.gpu.survey:survey",
+            arguments={"model": job.prepared, "converters": job.model.converters, "passes": job.model.passes},
+            in_child=True,
+        )
+        return step / "operators.json"
+
+    def boundary(self) -> Boundary:
+        return Boundary(open_outputs=True)
 
     def compile(self, job: Job, graph: Built, checked: Built) -> Compiled:
         self._refuse_bundled_libc(job.board)
@@ -67,9 +78,11 @@ class GpuBackend(Backend):
             verb="compile",
             subject=f"{job.model.name} for {self.title} and {cpu.name} at {job.precision}",
             folder=folder,
-            function="crossdeploy.compiler.gpu.steps:compile_model",
+            function="crossdeploy.backends.gpu.compiler:compile_model",
             arguments={
                 **tvm_arguments(job, self.name, graph, folder),
+                "splits": job.splits,
+                "keep_float": job.model.keep_float,
                 "gpu": gpu,
                 "tools": _conda(job.store, self.tools, f"{self.title} compiler") if self.tools else None,
             },

@@ -9,11 +9,20 @@ from collections.abc import Iterator, Mapping
 
 from crossdeploy.backends.npu.engine import Engine, missing_keys, plan_engine
 from crossdeploy.backends.npu.sdk import Sdk, TimeLimit, settings_of
-from crossdeploy.backends.protocol import Backend, Compiled, Observation, Parts, Shell, Simulation, Site
+from crossdeploy.backends.protocol import (
+    Backend,
+    Boundary,
+    Compiled,
+    Observation,
+    Parts,
+    Shell,
+    Simulation,
+    Site,
+)
 from crossdeploy.config.board import Board, version_tuple
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.locations import shown
-from crossdeploy.core.steps import Built, Pinned, Step, variant_name
+from crossdeploy.core.steps import Built, Pinned, Step, code_digest, variant_name
 from crossdeploy.model.job import Job
 from crossdeploy.model.precision.plan import Reduced, plan_precision, sample_sets
 from crossdeploy.provision.store import Store
@@ -68,6 +77,9 @@ class NpuBackend(Backend):
             "place": Pinned(job.model.file, ""),
         }
 
+    def boundary(self) -> Boundary:
+        return Boundary(input_types=self.input_types, output_types=self.output_types, reduces_precision=True)
+
     def fate(self) -> str:
         return f"goes to {self.name}'s compiler, which decides where it runs"
 
@@ -79,7 +91,7 @@ class NpuBackend(Backend):
                 verb="rewrite",
                 subject=f"{job.model.name} for the search of sensitive layers",
                 folder=job.folder / "rewritten",
-                function="crossdeploy.backends.npu.rewritten:write_rewritten",
+                function="crossdeploy.backends.split.rewritten:write_rewritten",
                 arguments={"model": job.prepared},
                 in_child=True,
                 after=(checked,),
@@ -98,7 +110,7 @@ class NpuBackend(Backend):
                 shown(model.file),
             )
         options = self.options(job)
-        variant = variant_name(sdk, options, str(job.request.calibration))
+        variant = variant_name(sdk, options, job.board.cpu, str(job.request.calibration))
         folder = job.folder / f"{self.name}-{job.precision}-{variant}"
         order = {
             "facts": job.facts(self.name),
@@ -116,8 +128,17 @@ class NpuBackend(Backend):
             verb="compile",
             subject=f"{model.name} with {sdk.name} {sdk.version} at {job.precision}",
             folder=folder,
-            function=self.converter,
-            arguments={"order": order, "sdk": sdk, "options": options},
+            function="crossdeploy.backends.npu.split:compile_model",
+            arguments={
+                "converter": self.converter,
+                "converter_code": code_digest(self.converter.partition(":")[0]),
+                "order": order,
+                "splits": job.splits,
+                "size_trials": job.size_trials,
+                "for_the_cpu": {"cpu": job.board.cpu, "converters": model.converters, "passes": model.passes},
+                "sdk": sdk,
+                "options": options,
+            },
             in_child=True,
             after=(checked.step,),
         )

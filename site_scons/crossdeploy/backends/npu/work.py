@@ -43,6 +43,7 @@ class Order:
     held_out: SampleSet | None
     log: Path
     limit: TimeLimit
+    whole: Path | None = None  # the model that `prepared` is a part of
 
 
 class Work:
@@ -52,7 +53,9 @@ class Work:
         self.model = portable(onnx.load(order.prepared), opset)
         self.inputs = read_json(order.inputs)
         self.outputs: list[Any] = [o | {"position": n} for n, o in enumerate(graph_outputs(self.model))]
-        wide = pinned_layers(self.model, order.keep_float)
+        # The model file's names may be of layers in another part.
+        self.whole = onnx.load(order.whole) if order.whole else self.model
+        wide = pinned_layers(self.whole, order.keep_float)
         if order.mixed:
             wide |= weighted_layers(onnx.load(order.mixed)).keys()
         # The nodes that get 16 bits where the rest get 8.

@@ -17,4 +17,6 @@ def plan(session: Session) -> CommandJob:
             terminal.say(f"\n{text}")
         return all(supported for _, supported in reports)
 
-    return CommandJob(run, steps=[plan.verdicts.step for _, plan in plans])
+    return CommandJob(
+        run, steps=[built.step for _, plan in plans for built in (plan.verdicts, *plan.job.splits)]
+    )

@@ -18,6 +18,7 @@ from typing import Any, BinaryIO
 from crossdeploy.bundle import aar_metadata
 from crossdeploy.bundle.formats import Release, Unsuitable
 from crossdeploy.config.board import version_tuple
+from crossdeploy.core.descriptions import engine_files
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import files_under, read_json
 from crossdeploy.core.steps import Built, Step
@@ -160,9 +161,9 @@ def pack(
 
 def _refuse_separate_files(manifest: Mapping[str, Any]) -> None:
     for model in manifest["models"]:
-        if "file" in model.get("engine", {}):
+        if files := engine_files(model):
             cause = (
-                f"{model['name']} reads {model['engine']['file']} from its own folder with "
+                f"{model['name']} reads {files[0]} from its own folder with "
                 f"backend={manifest['backend']}, and Android installs only an AAR's libraries"
             )
             raise UserError(cause, "use backend=cpu, opencl or vulkan, or leave aar out of the formats")

@@ -9,6 +9,8 @@ from tvm import relax
 from crossdeploy.compiler.codegen.library import KernelCall, KernelLibrary
 from crossdeploy.core.files import read_json, write_json
 
+CLOCK = "crossdeploy.clock"  # the output that holds the times
+
 
 def calls_of(body: relax.SeqExpr, library: KernelLibrary) -> dict[relax.Var, KernelCall]:
     return {
@@ -34,6 +36,6 @@ def write_timed(
 ) -> None:
     """Write the description, with `clock` as one more output, and calls.json."""
     facts = read_json(description)
-    facts["outputs"].append({**clock, "name": "crossdeploy.clock", "position": len(facts["outputs"])})
+    facts["outputs"].append({**clock, "name": CLOCK, "position": len(facts["outputs"])})
     write_json(out / "objects" / "description.json", facts)
     write_json(out / "calls.json", {"calls": list(map(dataclasses.asdict, calls)), "tilings": tilings})

@@ -1,6 +1,6 @@
 """From the importer's Relax module to object files that launch kernels on a GPU, and hold them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,9 +12,10 @@ from crossdeploy.compiler.codegen.library import FINISHED, Chooser, KernelCall
 from crossdeploy.compiler.codegen.llvm import export_objects
 from crossdeploy.compiler.codegen.pipeline import loop_pipeline, schedule_the_rest, use_kernels
 from crossdeploy.compiler.codegen.timing import calls_of, with_output
-from crossdeploy.compiler.frontend.loading import StageHook
+from crossdeploy.compiler.frontend.loading import StageHook, stage_writer
 from crossdeploy.compiler.frontend.random_numbers import takes_seed
 from crossdeploy.compiler.gpu import generic
+from crossdeploy.compiler.gpu.joining import joined
 from crossdeploy.compiler.gpu.kernels import loops
 from crossdeploy.compiler.gpu.kernels.index import Untranslatable
 from crossdeploy.compiler.gpu.limits import Gpu
@@ -46,25 +47,29 @@ class GpuExecutable:
 
 
 def build(
-    module: tvm.IRModule,
+    modules: Sequence[tvm.IRModule],
     gpu: Gpu,
     host: tvm.target.Target,
     on_stage: StageHook | None = None,
     *,
     choose: Chooser | None = None,
-    timed: list[KernelCall] | None = None,
+    timed: list[list[KernelCall]] | None = None,
 ) -> GpuExecutable:
-    """`choose` and `timed` are as for a CPU, but the last output is then each call's microseconds."""
-    if takes_seed(module):
+    """Make each module's `main` a function of one executable, in which they share kernels and weights.
+
+    `choose` is as for a CPU. With `timed`, a function's last output is each call's microseconds, and its
+    calls are added to that list.
+    """
+    if any(map(takes_seed, modules)):
         raise Untranslatable("it draws random numbers, which only the CPU does")
     limits = {"max_num_threads": gpu.threads, "max_threads_per_block": gpu.threads}
     target = tvm.target.Target({"kind": gpu.api, **limits}, host=host)
-    library = GpuLibrary(gpu, SizeVariables.of(module), choose)
+    library = GpuLibrary(gpu, SizeVariables.of(modules[0]), choose)
 
     def instrument(body: relax.SeqExpr) -> relax.SeqExpr:
         assert timed is not None
         calls = calls_of(body, library)
-        timed.extend(calls.values())
+        timed.append(list(calls.values()))
         return _with_stopwatch(body, set(calls), gpu.api)
 
     stages = {
@@ -74,13 +79,17 @@ def build(
         "scheduled": lambda module: schedule_the_rest(
             module, lambda function: generic.schedule(function, min(gpu.threads, 64))
         ),
-        "lowered": lambda module: relax.get_pipeline("default")(_with_extras(module)),
     }
+    on_stage, scheduled = on_stage or stage_writer(None), []
     with host:  # for a GPU, TVM would choose scans whose work-groups ignore the board's limits
-        for name, stage in stages.items():
-            module = stage(module)
-            if on_stage:
+        for module in modules:
+            library.sizes = SizeVariables.of(module)
+            for name, stage in stages.items():
+                module = stage(module)
                 on_stage(name, module)
+            scheduled.append(module)
+        module = relax.get_pipeline("default")(_with_extras(joined(scheduled, library.functions)))
+        on_stage("lowered", module)
     tirx.register_tir_pipeline(_LOOP_PIPELINE, lambda: _loop_pipeline(library.program))
     with tvm.transform.PassContext(config={"tirx.disable_vectorize": True}):
         executable = relax.build(module, target, relax_pipeline=None, tir_pipeline=_LOOP_PIPELINE)

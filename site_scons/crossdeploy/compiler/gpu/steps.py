@@ -26,13 +26,15 @@ from crossdeploy.model.onnx.values import Unsupported
 from crossdeploy.model.user_code import local_imports
 
 
-def _build(name: str, module: tvm.IRModule, gpu: Gpu, *more: Any, **options: Any) -> pipeline.GpuExecutable:
+def build(
+    name: str, modules: Sequence[tvm.IRModule], gpu: Gpu, *more: Any, **options: Any
+) -> pipeline.GpuExecutable:
     try:
-        return pipeline.build(module, gpu, *more, **options)
+        return pipeline.build(modules, gpu, *more, **options)
     except Exception as error:
         if terminal.verbose:
             raise
-        fix = "cut the graph before that operator with 'outputs', or use backend=cpu; verbose=1 shows more"
+        fix = "name that layer in 'keep_on_cpu', or use backend=cpu; verbose=1 shows more"
         detail = f": {error}" if isinstance(error, Unsupported | Untranslatable) else ""
         cause = f"the {gpu.api} back end cannot compile the model{detail}"
         raise UserError(cause, fix, f"model {name}") from None
@@ -56,7 +58,7 @@ def compile_model(
     on_stage = stage_writer(out / "ir" if dump_ir else None)
     module, outputs = to_relax(model, converters, passes, on_stage)
     host, picks = llvm_target(cpu), Picks.recorded(tuning, Scope(gpu.scope, str(facts["precision"])))
-    compiled = _build(str(facts["name"]), module, gpu, host, on_stage, choose=picks)
+    compiled = build(str(facts["name"]), [module], gpu, host, on_stage, choose=picks)
     (out / "objects").mkdir()
     compiled.export(out / "objects", tools)
     processor = {"name": str(host.attrs["mcpu"]), "features": cpu_features(host)}
@@ -64,11 +66,15 @@ def compile_model(
         out / "objects/description.json",
         {**facts, "cpu": processor, "inputs": read_json(inputs), "outputs": outputs},
     )
+    keep_sources(out, compiled, dump_ir)
+    return local_imports() + picks.report()
+
+
+def keep_sources(out: Path, compiled: pipeline.GpuExecutable, dump_ir: str) -> None:
     if dump_ir:
         for name, text in compiled.program.sources().items():
             (out / "ir" / name).write_text(text, encoding="ascii")
         terminal.announce("keep", f"the IR and the kernels' source in {shown(out.parent / dump_ir / 'ir')}")
-    return local_imports() + picks.report()
 
 
 def compile_timed(
@@ -86,7 +92,8 @@ def compile_timed(
     """The same model, with one more output: the GPU's own time for each call."""
     module, _ = to_relax(model, converters, passes, stage_writer(None))
     picks, name = Picks(tilings), read_json(description)["name"]
-    calls: list[KernelCall] = []
+    timed: list[list[KernelCall]] = []
     (out / "objects").mkdir()
-    _build(name, module, gpu, llvm_target(cpu), choose=picks, timed=calls).export(out / "objects", tools)
+    build(name, [module], gpu, llvm_target(cpu), choose=picks, timed=timed).export(out / "objects", tools)
+    (calls,) = timed
     write_timed(out, description, {"shape": [len(calls)], "dtype": "float64"}, calls, picks.offered)

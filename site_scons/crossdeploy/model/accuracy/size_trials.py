@@ -25,6 +25,7 @@ class SizeTrials:
     inputs: Path  # a folder: trials.json, and each trial's inputs and facts.json under its number
     expected: Path  # a folder: the reference's outputs, under the same numbers
     reduced: Path | None  # the ONNX file at a lower precision
+    simulated: Path | None = None  # a folder: a simulator's outputs, under the same numbers
 
     def judge(
         self,
@@ -47,7 +48,11 @@ class SizeTrials:
             else:
                 sample = self.inputs / str(number)
                 rules = dataclasses.replace(
-                    criteria, sample=sample, facts=sample / "facts.json", expected=expected, simulated=None
+                    criteria,
+                    sample=sample,
+                    facts=sample / "facts.json",
+                    expected=expected,
+                    simulated=self.simulated and self.simulated / str(number),
                 )
                 results.append(self._try(rules, run, sizes))
                 if not results[-1].passed:

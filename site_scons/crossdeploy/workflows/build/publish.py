@@ -8,10 +8,11 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from crossdeploy.backends.split.placement import placement_summary
 from crossdeploy.bundle.manifest import MANIFEST
 from crossdeploy.bundle.signing import SUFFIX as SIGNATURE
 from crossdeploy.core.digests import folder_digests, path_digest
-from crossdeploy.core.files import read_json_or_none, remove_leftovers, replacing
+from crossdeploy.core.files import read_json, read_json_or_none, remove_leftovers, replacing
 from crossdeploy.core.locations import shown
 from crossdeploy.core.terminal import size_text
 from crossdeploy.workflows.build.formats import unsuitable_formats
@@ -77,6 +78,8 @@ def summary(plans: Sequence[BundlePlan]) -> str:
             lines.append(f"        each signed in a {SIGNATURE} file, with {shown(plan.spec.sign)}")
         skipped = unsuitable_formats(plan.release)
         lines += [f"note: no {name} was made: {refusal.cause}" for name, refusal in skipped.items()]
+        for model in (model for model in plan.models if model.job.splits):
+            lines += placement_summary(read_json(model.objects.path / "description.json"))
         lines += [line for name, check in plan.model_checks.items() for line in check_summary(name, check)]
     fallbacks = {str(fallback): fallback.used for plan in plans for fallback in plan.fallbacks}
     notices = {model.model.name: model.model.notice for plan in plans for model in plan.models}

@@ -33,6 +33,8 @@ def plan_check(
     measured = [plan_measurement(plan, board, staged_bundle, store)]
     if plan.precision == "fp32" and reduced.held_out:
         measured.insert(0, _plan_on_sample(plan, board, staged_bundle, store))
+    elif plan.size_trials and reduced.held_out and plan.simulation:
+        measured.append(_plan_simulated_samples(plan, plan.simulation, sizes_only=True))
     elif plan.size_trials and reduced.held_out:
         measured.append(_plan_on_sample(plan, board, staged_bundle, store, sizes_only=True))
     ranking = {
@@ -85,7 +87,8 @@ def compare_at_sizes(plan: ModelPlan, run: Runner, on_sample: Agreement, emulate
     """Add to the verdict on the sample one on the other sizes, if the model has any."""
     if not plan.size_trials:
         return on_sample
-    fields: Any = with_paths(plan.size_trials)
+    simulated = plan.simulation and plan.simulation.answers / "sizes"
+    fields: Any = with_paths(plan.size_trials | {"simulated": simulated})
     return SizeTrials(**fields).judge(
         criteria_of(plan),
         run,
@@ -148,25 +151,33 @@ def _plan_on_data(plan: ModelPlan, board: Board, staged_bundle: Built, store: St
 
 
 def _plan_simulated(plan: ModelPlan, simulation: Simulation) -> Built:
-    folder = simulation.answers.step.folder
-    where = (f"in {simulation.name}", folder.with_name(f"{folder.name}-measured"))
     if not plan.reduced.held_out:
-        return _measure(
-            plan,
-            *where,
-            "crossdeploy.workflows.model.sample_check:check_simulated",
-            criteria=_criteria(plan) | {"simulated": None},
-            answers=simulation.answers / "sample",
-            simulator=simulation.name,
-        )
+        return _plan_simulated_samples(plan, simulation)
+    folder = simulation.answers.step.folder
     return _measure(
         plan,
-        *where,
+        f"in {simulation.name}",
+        folder.with_name(f"{folder.name}-measured"),
         "crossdeploy.workflows.model.accuracy_runs:measure_simulated",
         trial=_trial(plan),
         answers=simulation.answers,
         description=plan.objects / "description.json",
         simulator=simulation.name,
+    )
+
+
+def _plan_simulated_samples(plan: ModelPlan, simulation: Simulation, sizes_only: bool = False) -> Built:
+    folder = simulation.answers.step.folder
+    return _measure(
+        plan,
+        f"in {simulation.name}",
+        folder.with_name(f"{folder.name}-samples"),
+        "crossdeploy.workflows.model.sample_check:check_simulated",
+        criteria=_criteria(plan) | {"simulated": None},
+        answers=simulation.answers,
+        simulator=simulation.name,
+        size_trials=plan.size_trials,
+        sizes_only=sizes_only,
     )
 
 

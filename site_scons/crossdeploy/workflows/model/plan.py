@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from crossdeploy.backends.protocol import Backend, Compiled, Simulation
 from crossdeploy.backends.registry import find_backend
+from crossdeploy.backends.split.plan import every_size, plan_split_check, plan_splits
 from crossdeploy.config.board import Board
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import Model
@@ -69,14 +71,16 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         raise UserError(
             f"the {name} back end has no {precision}", f"use one of: {', '.join(backend.precisions)}"
         )
-    if (open_names := model.signature.open_names()) and not backend.takes_open_dimensions:
+    open_names, boundary = model.signature.open_names(), backend.boundary()
+    compiled_at = every_size(model.signature, name) if open_names and boundary else []
+    if open_names and not (backend.takes_open_dimensions or boundary):
         raise UserError(
             f"the {name} back end takes only fixed sizes, and '{open_names[0]}' is open",
             "give each dimension one size, in a model file for each size that you need; or use backend=cpu",
             model.signature.places.get("dims"),
         )
     # Two files may have one name. Where they are decides no result, only where it is kept.
-    variant = variant_name(str(model.file), *sorted(backend.left_whole))
+    variant = variant_name(str(model.file), *sorted(backend.left_whole), *compiled_at)
     folder = request.build_dir / "models" / f"{model.name}-{variant[:6]}"
     unrewritten = sorted({*model.converters, *backend.left_whole})
     original = plan_original(model, folder, store)
@@ -87,7 +91,13 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         subject=model.name,
         folder=folder / "prepared",
         function="crossdeploy.model.prepare:prepare",
-        arguments={**reading, "name": model.name, "custom": unrewritten, "labels": labels},
+        arguments={
+            **reading,
+            "name": model.name,
+            "custom": unrewritten,
+            "labels": labels,
+            "compiled_at": compiled_at,
+        },
         in_child=True,
     )
     sample = prepare / f"extras/{model.name}.sample"
@@ -102,16 +112,22 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         request=request,
         catalog=catalog,
         store=store,
+        size_trials=prepare / "sizes" if open_names else None,
     )
-    verdicts = backend.survey(job)
-    checked = Step(
-        verb="check",
-        subject=f"{model.name}'s operators",
-        folder=folder / f"checked-{name}",
-        function="crossdeploy.model.operators:check",
-        arguments={"verdicts": verdicts, "name": model.name, "backend": name},
-        cacheable=False,
-    )
+    if boundary:
+        splits = plan_splits(backend, boundary, job, {**reading, "custom": unrewritten})
+        job = dataclasses.replace(job, splits=splits)
+        verdicts, checked = splits[0] / "operators.json", plan_split_check(backend, job)
+    else:
+        verdicts = backend.survey(job)
+        checked = Step(
+            verb="check",
+            subject=f"{model.name}'s operators",
+            folder=folder / f"checked-{name}",
+            function="crossdeploy.model.operators:check",
+            arguments={"verdicts": verdicts, "name": model.name, "backend": name},
+            cacheable=False,
+        )
     reduced = backend.reduce(job, checked)
     own_answer = original.export and plan_own_answer(model, original.export, sample, job.inputs, checked)
     versions = list(map(installed_version, CHILD_WHEELS))
@@ -132,7 +148,7 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         after=(checked,),
     )
     size_trials = {
-        "inputs": prepare / "sizes",
+        "inputs": job.size_trials,
         "expected": at_sizes / "",
         "reduced": None if reduced.graph is job.prepared else reduced.graph,
     }

@@ -5,6 +5,7 @@ Each leaves measured.json: a `summary`, `how` it was measured and what was `miss
 
 from __future__ import annotations
 
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -61,12 +62,33 @@ def check_bundle(
     return []
 
 
-def check_simulated(out: Path, *, criteria: Mapping[str, Any], answers: Path, simulator: str) -> None:
+def check_simulated(
+    out: Path,
+    *,
+    criteria: Mapping[str, Any],
+    answers: Path,
+    simulator: str,
+    size_trials: Mapping[str, Any] | None,
+    sizes_only: bool,
+) -> None:
+    """Judge what a simulator answered while the model was compiled."""
     rules = Criteria(**criteria)
     if problem := rules.no_reference():
         write_no_reference(out, problem)
+        return
+
+    def recall(inputs: Sequence[Path], outputs: Path) -> None:
+        shutil.copytree(answers / "sizes" / inputs[0].parent.name, outputs, dirs_exist_ok=True)
+
+    agreement = None if sizes_only else judge_outputs(rules, answers / "sample")
+    if size_trials:
+        agreement = SizeTrials(**size_trials).judge(rules, recall, agreement, lambda _: True)
+    assert agreement
+    if sizes_only and not agreement.passed:
+        # Made-up inputs may lie outside the ranges that the vendor calibrated.
+        _unchecked(out, f"on made-up inputs {agreement.summary}; give 'accuracy.data' samples of that size")
     else:
-        _write(out, rules, judge_outputs(rules, answers), simulator)
+        _write(out, rules, agreement, simulator, "made-up inputs" if sizes_only else "")
 
 
 def _stand_in(

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.backends.split.placement import placement_summary
 from crossdeploy.core import terminal
 from crossdeploy.core.child import call_in_child
 from crossdeploy.core.errors import UserError
@@ -28,6 +29,8 @@ def judge(
     name, precision = described["name"], described["precision"]
     subject = name if precision == "fp32" else f"{name} at {precision}"
     for found in map(read_json, measured):
+        if found["missed"]:
+            found["how"] = "\n    ".join([found["how"], *placement_summary(described)])
         if found["missed"] and precision == "fp32":
             cause = f"{name} fails the check {found['how']}:\n    {'; '.join(found['missed'])}"
             fix = advice(described["backend"], precision) + "\ncheck=0 builds it unchecked"

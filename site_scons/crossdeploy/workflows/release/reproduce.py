@@ -20,6 +20,7 @@ from crossdeploy.bundle.manifest import MANIFEST, SUMS
 from crossdeploy.bundle.sbom import SBOM
 from crossdeploy.bundle.signing import SUFFIX as SIGNATURE
 from crossdeploy.core import process, terminal
+from crossdeploy.core.descriptions import engine_files
 from crossdeploy.core.digests import path_digest
 from crossdeploy.core.elf import MAGIC
 from crossdeploy.core.errors import UserError
@@ -195,7 +196,12 @@ def first_difference(first: Path, second: Path) -> str:
 
 def _not_reproducible(manifest: bytes) -> list[str]:
     models = json.loads(manifest).get("models", ())
-    return [f"models/{model['engine']['file']}" for model in models if model.get("reproducible") is False]
+    return [
+        f"models/{file}"
+        for model in models
+        if model.get("reproducible") is False
+        for file in engine_files(model)
+    ]
 
 
 def _without(varying: Collection[str], files: dict[str, bytes]) -> dict[str, bytes]:

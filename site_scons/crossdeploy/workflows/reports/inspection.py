@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from crossdeploy.backends.split.placement import is_divided, placement_lines, refuse_too_little
 from crossdeploy.config.board import Board
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
-from crossdeploy.model.accuracy.input_shapes import open_dimensions, range_text, shape_text
+from crossdeploy.core.locations import shown
+from crossdeploy.model.accuracy.input_shapes import open_dimensions, range_text, shape_text, sizes_text
 from crossdeploy.model.operators import read_verdicts, refuse_unsupported
 from crossdeploy.workflows.model.plan import ModelPlan
 
 
 def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
-    """Return the report, and whether the back end takes the whole model."""
+    """Return the report, and whether the model can be built for the back end."""
     model, facts, verdicts = plan.model, read_json(plan.facts.path), read_verdicts(plan.verdicts.path)
     lines = [f"{model.name} on {board.name}, with the {plan.backend.name} back end"]
     lines += [f"  note: {model.notice}"] if model.notice else []
@@ -29,8 +32,12 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
         lines += ["Sizes chosen at run time:", terminal.table(ranges)]
     work = f"{facts['multiply_adds']:,}" + (" at the typical sizes" if dims else "")
     lines += [f"Parameters: {facts['parameters']:,}", f"Multiply-adds: {work}"]
-    kept = {verdict.operator for verdict in verdicts}
+    kept = Counter(verdict.operator for verdict in verdicts)
     refused = [verdict.operator for verdict in verdicts if verdict.problem]
+    splits = [read_json(folder.path / "split.json") for folder in plan.job.splits]
+    cpu_parts = (part for split in splits[:1] for part in split["parts"] if part["backend"] == "cpu")
+    cpu_layers = {layer for part in cpu_parts for layer in part["layers"]}
+    on_cpu = [verdict.operator for verdict in verdicts if verdict.layer in cpu_layers]
     rows: list[tuple[str, ...]] = []
     for operator, count in sorted(facts["operators"].items(), key=lambda item: (-item[1], item[0])):
         if operator in refused:
@@ -38,7 +45,10 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
                 f" ({refused.count(operator)} of them)" if refused.count(operator) < count else ""
             )
         elif operator in kept:
-            fate = plan.backend.fate() + " (your converter)" * (operator in model.converters)
+            moved = on_cpu.count(operator)
+            fate = "runs on the CPU" if moved == kept[operator] else plan.backend.fate()
+            fate += f"; {moved} on the CPU" * (0 < moved < kept[operator])
+            fate += " (your converter)" * (operator in model.converters)
         else:
             fate = "supported: folded, or rewritten as other operators"
         rows.append((operator, str(count), fate))
@@ -48,11 +58,16 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
             "Layers that run as generic code:",
             terminal.table([(name, *why) for name, why in slow.items()]),
         ]
+    for split in filter(is_divided, splits):
+        at = f" at {sizes_text(split['sizes'])}" if split["sizes"] else ""
+        lines += [f"Parts{at}:", *(f"  {line}" for line in placement_lines(split))]
     try:
         refuse_unsupported(verdicts, f"the {plan.backend.name} back end", f"model {model.name}")
+        for split in splits:
+            refuse_too_little(split, model.name, plan.backend.name, model.min_accelerated, shown(model.file))
     except UserError as error:
-        lines.append(str(error))
-    return "\n".join(lines), not refused
+        return "\n".join([*lines, str(error)]), False
+    return "\n".join(lines), True
 
 
 def _tensor_row(item: Mapping[str, Any]) -> tuple[str, ...]:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import itertools
 import statistics
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from crossdeploy.core import terminal
 from crossdeploy.core.files import write_json
-from crossdeploy.device.runner import sample_inputs
-from crossdeploy.model.accuracy.preprocess import read_arrays
 from crossdeploy.workflows.device.run import input_files
 from crossdeploy.workflows.speed.timing import Timer
 
@@ -26,19 +25,19 @@ class TimedCall:
     microseconds: float
     weights: list[str]
     reason: str  # why the kernel is generic code, if it is
+    backend: str = ""  # where it runs, if the model has parts
 
 
 def profile(timer: Timer, runs: int, inputs: str = "") -> list[TimedCall]:
     """The median time of each call, in the order that they are made, with the tilings that the bundle has."""
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
         files = input_files(timer.model, inputs, Path(scratch))
-        timed = files or sample_inputs(timer.bundle.folder, timer.model.model.name)
-        shapes = [list(read_arrays(file).shape) for file in timed]
-        variant = timer.build("profile", timer.recorded())
+        shapes = timer.shapes(files)
+        variant = timer.build("profile", timer.recorded(), files)
         with terminal.Progress(f"profile {timer.model.model.name}"):
             timer.measure([variant], runs, files)
     # Work is counted at the typical sizes, so it gives no rate for others.
-    resized = shapes != [item["shape"] for item in timer.description["inputs"]]
+    resized = not timer.model.job.splits and shapes != [item["shape"] for item in timer.description["inputs"]]
     return [
         TimedCall(
             call["layers"],
@@ -47,6 +46,7 @@ def profile(timer: Timer, runs: int, inputs: str = "") -> list[TimedCall]:
             statistics.median(times),
             call["weights"],
             call["reason"],
+            call.get("backend", ""),
         )
         for call, times in zip(variant.calls, zip(*variant.samples, strict=True), strict=True)
     ]
@@ -54,6 +54,9 @@ def profile(timer: Timer, runs: int, inputs: str = "") -> list[TimedCall]:
 
 def profile_table(calls: list[TimedCall]) -> str:
     total = sum(call.microseconds for call in calls) or 1
+    spent: dict[str, float] = defaultdict(float)
+    for call in calls:
+        spent[call.backend] += call.microseconds
     rows: list[tuple[str, ...]] = [("      ms", "share", "GMAC/s", "kernel", "layers")]
     for call in sorted(calls, key=lambda call: -call.microseconds):
         rate = (
@@ -65,9 +68,12 @@ def profile_table(calls: list[TimedCall]) -> str:
         names = ", ".join(call.layers[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
         shown = "".join(letter if letter.isprintable() else "?" for letter in names)
         shown += f" ({call.reason})" if call.reason else ""
+        kernel = f"{call.kernel} on {call.backend}" if len(spent) > 1 else call.kernel
         rows.append(
-            (f"{call.microseconds / 1e3:8.3f}", f"{call.microseconds / total:5.0%}", rate, call.kernel, shown)
+            (f"{call.microseconds / 1e3:8.3f}", f"{call.microseconds / total:5.0%}", rate, kernel, shown)
         )
+    for backend, time in spent.items() if len(spent) > 1 else ():
+        rows.append((f"{time / 1e3:8.3f}", f"{time / total:5.0%}", "", f"all on {backend}", ""))
     return terminal.table([*rows, (f"{total / 1e3:8.3f}", "", "", "in all", "")])
 
 

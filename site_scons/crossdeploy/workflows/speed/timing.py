@@ -22,6 +22,7 @@ from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_in_turn, sample_inputs
 from crossdeploy.device.transport import Transport
 from crossdeploy.model.accuracy.criteria import Agreement
+from crossdeploy.model.accuracy.preprocess import read_arrays
 from crossdeploy.native.runtime import plan_model_library
 from crossdeploy.workflows.build.plan import BundlePlan
 from crossdeploy.workflows.device.deploy import trial_copy
@@ -29,7 +30,7 @@ from crossdeploy.workflows.model.accuracy import compare_outputs
 from crossdeploy.workflows.model.plan import ModelPlan
 
 _WARMUP = 2
-_SHARED_ARGUMENTS = ("model", "cpu", "gpu", "tools", "converters", "passes")
+_SHARED_ARGUMENTS = ("model", "cpu", "gpu", "tools", "converters", "passes", "splits", "keep_float")
 
 
 @dataclass
@@ -73,7 +74,13 @@ class Timer:
         entries = filter(self.scope.covers, read_entries(file) if file.exists() else [])
         return next((entry["tilings"] for entry in entries), {})
 
-    def build(self, name: str, tilings: Mapping[str, str]) -> Variant:
+    def shapes(self, files: Sequence[Path] = ()) -> list[list[int]]:
+        """Return the shapes of these inputs, or of the bundle's sample."""
+        files = files or sample_inputs(self.bundle.folder, self.model.model.name)
+        return [list(read_arrays(file).shape) for file in files]
+
+    def build(self, name: str, tilings: Mapping[str, str], files: Sequence[Path] = ()) -> Variant:
+        """`files` are the inputs that it will be timed on, if not the sample."""
         ordinary = self.model.objects.step
         step = Step(
             verb="compile",
@@ -84,6 +91,7 @@ class Timer:
                 **{key: value for key, value in ordinary.arguments.items() if key in _SHARED_ARGUMENTS},
                 "description": self.model.objects / "description.json",
                 "tilings": tilings,
+                **({"shapes": self.shapes(files)} if self.model.job.splits else {}),
             },
             in_child=True,
         )
@@ -104,9 +112,12 @@ class Timer:
             settings: dict[str, Any] = {"inputs": inputs, "warmup": _WARMUP, "threads": self.threads}
             run_in_turn(self.device, bundle, [Run(model=v.name, outputs=out, **settings) for v, out in turns])
             for variant, outputs in turns:
-                clock = outputs / f"{len(self.description['outputs'])}.npy"
-                variant.samples.append(self._durations(clock))
-                clock.unlink()  # it is not one of the model's own outputs
+                # Each part's clock follows the model's own outputs.
+                files_out = sorted(outputs.glob("*.npy"), key=lambda file: int(file.stem))
+                clocks = files_out[len(self.description["outputs"]) :]
+                variant.samples.append([time for clock in clocks for time in self._durations(clock)])
+                for clock in clocks:
+                    clock.unlink()
                 if len(variant.samples) == 1 and not files:  # only the sample has a reference
                     variant.agreement = compare_outputs(self.model, outputs)
 
@@ -121,11 +132,12 @@ class Timer:
             yield trial_copy(self.bundle, self.device, folder), outputs
 
     def _durations(self, file: Path) -> list[float]:
+        """A clock holds microseconds, or a CPU's readings of the time."""
         import numpy as np
 
-        if self.model.backend.name != "cpu":
-            return list(map(float, np.load(file)))
-        readings = np.load(file)[1:].astype("int64")
+        if (times := np.load(file)).ndim == 1:
+            return list(map(float, times))
+        readings = times[1:].astype("int64")
         # A timespec is two longs, which take a word each on a 32-bit board and two on the others.
         nanoseconds = readings[:, 1 if self.bundle.board.arch.name == "armv7" else 2]
         return list(map(float, np.diff(readings[:, 0] * 10**9 + nanoseconds) / 1e3))

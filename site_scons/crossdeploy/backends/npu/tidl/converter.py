@@ -50,8 +50,8 @@ def convert(out: Path, *, order: Mapping[str, Any], sdk: Sdk, options: Mapping[s
 
 def _compile_options(work: Work, options: Mapping[str, Any]) -> dict[str, object]:
     nodes = work.model.graph.node
-    denied = pinned_layers(work.model, options["deny_layers"], "tidl.deny_layers")
-    operators = {node.op_type for node in nodes}
+    denied = pinned_layers(work.whole, options["deny_layers"], "tidl.deny_layers")
+    operators = {node.op_type for node in work.whole.graph.node}
     for operator in options["deny_operators"]:
         if operator not in operators:
             cause = f"'tidl.deny_operators' names {operator}, which the prepared model does not have"

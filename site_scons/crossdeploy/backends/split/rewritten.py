@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection
 from pathlib import Path
 
 import onnx
 
+from crossdeploy.model.onnx.random_operators import is_random
 from crossdeploy.model.onnx.simplify import simplify
 from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.precision.layers import layer_name
@@ -18,8 +20,13 @@ _WEIGHTED = {"ConvTranspose", "GRU", "LSTM"}
 def rewritten(model: onnx.ModelProto, custom: Collection[str] = ()) -> onnx.ModelProto:
     """Each new node belongs to the layer of the one that it stands for."""
     layers = {node.name: layer_name(node) for node in model.graph.node}
+    # Preparing a random operator gives it a new stream, and the reference draws from the first.
+    streams = {node.name: [*copy.deepcopy(node).attribute] for node in model.graph.node if is_random(node)}
     result = simplify(model, None, custom)
     for node in result.graph.node:
+        if is_random(node):
+            del node.attribute[:]
+            node.attribute.extend(streams[node.doc_string])
         node.doc_string = layers.get(node.doc_string, node.doc_string)
     return result
 

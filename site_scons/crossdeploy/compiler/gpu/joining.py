@@ -1,0 +1,41 @@
+"""Joins the modules of a model's parts and sizes into one."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import tvm
+from tvm import relax
+from tvm.relax.expr_functor import PyExprMutator, mutator
+
+
+def function_name(number: int) -> str:
+    """Return what the `main` of this module is called once they are joined."""
+    return f"main_{number}" if number else "main"
+
+
+@mutator
+class _Renamer(PyExprMutator):
+    def __init__(self, names: Mapping[str, tvm.ir.GlobalVar]) -> None:
+        super().__init__()
+        self._names = names
+
+    def visit_global_var_(self, var: tvm.ir.GlobalVar) -> tvm.ir.GlobalVar:
+        return self._names.get(var.name_hint, var)
+
+
+def joined(modules: Sequence[tvm.IRModule], shared: Collection[tvm.ir.GlobalVar]) -> tvm.IRModule:
+    """The functions in `shared` are the same in every module. Others may differ, and have one name."""
+    whole = modules[0].clone()
+    for number, module in enumerate(modules[1:], 1):
+        names = {}
+        for var, function in module.functions_items():
+            if var.name_hint == "main":
+                continue
+            if var not in shared:
+                old, var = var.name_hint, tvm.ir.GlobalVar(f"part{number}_{var.name_hint}")
+                names[old] = var
+                function = function.without_attr("global_symbol")
+                relax.expr._update_type(var, function.ty)
+            whole[var] = function
+        main = _Renamer(names).visit_expr(module["main"])
+        whole[function_name(number)] = main.with_attr("global_symbol", function_name(number))
+    return whole

@@ -24,7 +24,7 @@ class PluginBackend(Backend):
         self._plugin = plugins.load(plugins.BACKENDS, name, "generate")
         declared = dict(inspect.getmembers(self._plugin))
         self.precisions = tuple(declared.get("PRECISIONS", ("fp32",)))
-        self.left_whole = frozenset(declared.get("LEFT_WHOLE", ()))
+        self.left_whole = frozenset([*declared.get("LEFT_WHOLE", ()), "float weights"])
         self._operators = declared.get("OPERATORS")
 
     def survey(self, job: Job) -> Built:

@@ -61,10 +61,8 @@ def _with_zeros(inputs: Sequence[Any]) -> list[Any]:
 
 
 def _typed_as_plain(name: str, *operands: Any) -> Any:
-    result = _PLAIN[name](relax.op.call_pure_packed(name, *operands, ty_args=relax.AnyType()))
-    scratch = relax.BlockBuilder()
-    scratch._begin_binding_block()
-    return relax.op.call_pure_packed(name, *operands, ty_args=scratch.normalize(result).ty)
+    _, result = _spelt_out(relax.op.call_pure_packed(name, *operands, ty_args=relax.AnyType()))
+    return relax.op.call_pure_packed(name, *operands, ty_args=result.ty)
 
 
 def _integer_product(builder: relax.BlockBuilder, inputs: list[Any], attributes: Attributes) -> Any:
@@ -146,9 +144,14 @@ _PLAIN = {
 }
 
 
-def plain_form(binding: relax.VarBinding) -> list[relax.Binding]:
-    """Return bindings of Relax's own operators that give the same variable its value."""
+def _spelt_out(call: relax.Call) -> tuple[Sequence[relax.Binding], relax.Expr]:
     builder = relax.BlockBuilder()
     builder._begin_binding_block()
-    value = builder.normalize(_PLAIN[integer_call(binding.value)](binding.value))
-    return [*builder._end_block().bindings, relax.VarBinding(binding.var, value)]
+    value = builder.normalize(_PLAIN[integer_call(call)](call))
+    return builder._end_block().bindings, value
+
+
+def plain_form(binding: relax.VarBinding) -> list[relax.Binding]:
+    """Return bindings of Relax's own operators that give the same variable its value."""
+    steps, value = _spelt_out(binding.value)
+    return [*steps, relax.VarBinding(binding.var, value)]

@@ -54,6 +54,11 @@ class CodedTensor:
         codes, scales, zeros = (x.transpose(order) for x in (self.codes, self.scales, self.zeros))
         return replace(self, codes=codes, scales=scales, zeros=zeros, axis=list(order).index(self.axis))
 
+    def value(self) -> np.ndarray:
+        owners = np.arange(self.codes.shape[self.axis]) // self.block
+        zeros, scales = (x.astype(np.float32).take(owners, self.axis) for x in (self.zeros, self.scales))
+        return (self.codes - zeros) * scales
+
     def floats(self, graph: Builder) -> Value:
         """The codes stay bytes in the file, since a DequantizeLinear is never folded."""
         shape, axis = self.codes.shape, self.axis

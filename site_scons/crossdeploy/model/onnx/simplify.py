@@ -19,9 +19,10 @@ from crossdeploy.model.onnx.opsets import OLDEST_OPSET, opsets_of, upgrade
 from crossdeploy.model.onnx.random_operators import as_noise, replace_random
 from crossdeploy.model.onnx.rewrites import REWRITES
 from crossdeploy.model.onnx.rewrites.open_shapes import OPEN_REWRITES
+from crossdeploy.model.onnx.rewrites.small_weights import with_integer_forms
 from crossdeploy.model.onnx.rewrites.structure import dense
 from crossdeploy.model.onnx.stored import array_of, is_on_disk, with_name
-from crossdeploy.model.onnx.usual_forms import sparing
+from crossdeploy.model.onnx.usual_forms import sparing, wants_float_weights
 from crossdeploy.model.onnx.values import Value
 
 _PROBLEMS = "crossdeploy.problems"
@@ -47,7 +48,8 @@ def simplify(
     declared = {item.name: item.type for item in (*model.graph.value_info, *model.graph.output)}
     model = upgrade(model, OLDEST_OPSET, place)
     replace_random(model.graph, as_noise)
-    rewrites, open_rewrites = sparing(REWRITES, custom), sparing(OPEN_REWRITES, custom)
+    rewrites = with_integer_forms(REWRITES) if symbolic and not wants_float_weights(custom) else REWRITES
+    rewrites, open_rewrites = sparing(rewrites, custom), sparing(OPEN_REWRITES, custom)
     graph = Builder(opsets_of(model), rewrites, open_rewrites if symbolic else {}, table)
     scope = _starting_scope(graph, model.graph, place)
     on_disk = {scope[t.name].name: t for t in model.graph.initializer if symbolic and is_on_disk(t)}

@@ -119,6 +119,11 @@ FORMS: dict[str, tuple[str, Form]] = {
 }
 
 
+def wants_float_weights(left_whole: Collection[str]) -> bool:
+    """Only our own compiler takes weights in blocks. Any other names a form, or else "float weights"."""
+    return any(name in FORMS or name == "float weights" for name in left_whole)
+
+
 def sparing(rewrites: Mapping[str, Rewrite], left_whole: Collection[str]) -> dict[str, Rewrite]:
     """Return the rewrites, less those of the operators and forms that are named."""
     remaining = {name: rule for name, rule in rewrites.items() if name not in left_whole}

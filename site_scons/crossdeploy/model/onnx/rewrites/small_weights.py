@@ -209,15 +209,17 @@ class _Dequantised:
         return usual(call) if rows is None else rows.cast(table.dtype)
 
 
-def _never(*_: Any) -> None:
-    return None
+def _float_product(x: Value, weights: CodedTensor, level: int) -> Value:
+    return x @ x.graph.constant(weights.value().T.astype(x.dtype), weights.name)
 
 
-# A back end without integer kernels has this among what it wants left whole.
-FLOAT_WEIGHTS = "float weights"
+def _float_lookup(table: CodedTensor, indices: Value, axis: int) -> Value:
+    return indices.graph.constant(table.value(), table.name).take(indices, axis)
+
+
 FLOAT_FORMS: dict[str, Rewrite] = {
-    f"{blocks.DOMAIN}.{blocks.PRODUCT}": functools.partial(_matmul_n_bits, _never),
-    f"{blocks.DOMAIN}.{blocks.LOOKUP}": functools.partial(_gather_block_quantized, _never),
+    f"{blocks.DOMAIN}.{blocks.PRODUCT}": functools.partial(_matmul_n_bits, _float_product),
+    f"{blocks.DOMAIN}.{blocks.LOOKUP}": functools.partial(_gather_block_quantized, _float_lookup),
 }
 
 

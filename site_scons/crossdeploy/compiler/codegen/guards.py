@@ -11,7 +11,15 @@ from tvm import relax, te, tirx
 from tvm.script.ir_builder import IRBuilder
 from tvm.script.ir_builder import tirx as T
 
-from crossdeploy.compiler.frontend.guard_calls import AFFORDABLE, AT_MOST, DIVISOR, EQUAL, INDEX, guard_name
+from crossdeploy.compiler.frontend.guard_calls import (
+    AFFORDABLE,
+    AT_MOST,
+    DIVISOR,
+    EQUAL,
+    FULL,
+    INDEX,
+    guard_name,
+)
 
 _LONGEST_NUMBER = 20  # characters
 # The kind of error, and the words before each of the two sizes.
@@ -19,6 +27,7 @@ _OF_SIZES = {
     EQUAL: ("ValueError", "a size of ", " must be equal to one of "),
     AT_MOST: ("ValueError", "a size of ", " must be no more than "),
     AFFORDABLE: ("MemoryError", "the data asks for a size of ", ", and the limit is "),
+    FULL: ("StateError", "the state is full: it would grow to ", ", and the most is "),
 }
 
 
@@ -54,12 +63,13 @@ def lower(builder: relax.BlockBuilder, value: relax.Expr, layer: str, reports: b
 def _lower_sizes(builder: relax.BlockBuilder, name: str, sizes: relax.Expr, layer: str) -> relax.Expr:
     """Sizes are known to the CPU even when a GPU computes, so this guard always reports."""
     kind, opening, between = _OF_SIZES[name]
+    opening = opening if name == FULL else f"node '{layer}': {opening}"
 
     def kernel(pair: Sequence[Any]) -> te.Tensor:
         def statement(sources: list[Any], results: list[Any]) -> Any:
             with IRBuilder() as program:
                 with T.seq_scope(), T.If((tirx.NE if name == EQUAL else tirx.GT)(*pair)), T.Then():
-                    _fail([f"node '{layer}': {opening}", pair[0], between, pair[1]], kind)
+                    _fail([opening, pair[0], between, pair[1]], kind)
                 return program.get()
 
         return te.extern([[1]], [], statement, name="guard", dtype=["int32"])

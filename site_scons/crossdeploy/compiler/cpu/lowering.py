@@ -6,27 +6,31 @@ from typing import Any
 import numpy as np
 from tvm import relax, tirx
 
-from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork
+from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork, Parameter
 from crossdeploy.compiler.codegen.library import Chooser, KernelLibrary
 from crossdeploy.compiler.codegen.lowering import Lowering, Stored, matrices, weights_of
 from crossdeploy.compiler.cpu.kernels import block_weights, rows, tile
 from crossdeploy.compiler.cpu.kernels.attention import SCORES, CpuAttention
 from crossdeploy.compiler.cpu.kernels.block_product import CpuBlockCodes, CpuBlockProduct
 from crossdeploy.compiler.cpu.kernels.block_weights import BlockLayout, CpuBlockLookup
+from crossdeploy.compiler.cpu.kernels.cache_attention import CpuCacheAttention
 from crossdeploy.compiler.cpu.kernels.code import TirWriter
 from crossdeploy.compiler.cpu.kernels.product import CpuProduct
 from crossdeploy.compiler.cpu.kernels.window import CpuWindow
 from crossdeploy.compiler.cpu.kernels.winograd import CpuSpectrum, CpuWinograd
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
-from crossdeploy.compiler.ir.formula import Access
+from crossdeploy.compiler.ir.formula import Access, Instruction
 from crossdeploy.compiler.ir.nodes import (
     Anchor,
+    Append,
     Attention,
     BlockCodes,
     BlockLookup,
     BlockProduct,
     BlockWeight,
+    CacheAttention,
+    Concat,
     MatrixProduct,
     Node,
     Spectrum,
@@ -83,6 +87,8 @@ class CpuLowering(Lowering):
                 return CpuBlockCodes(source.view, anchor.block, anchor.bits, anchor.digits), None
             case BlockProduct() | BlockLookup():
                 return self._on_blocks(anchor, values)
+            case CacheAttention():
+                return self._cache_attention(anchor, values)
             case Attention():
                 return self._attention(anchor, values)
             case Window():
@@ -93,9 +99,24 @@ class CpuLowering(Lowering):
                 return self._winograd(anchor, values)
         raise AssertionError(f"a CPU has no kernel for {type(anchor).__name__}")
 
+    def _concatenated(self, node: Concat) -> Stored:
+        if not isinstance(node, Append):
+            return super()._concatenated(node)
+        (rows,), whole, rank = node.inputs, View.dense(node.shape), len(node.shape)
+        corner = tuple(node.start if axis == node.axis else 0 for axis in range(rank))
+        place = whole.slice(corner, (1,) * rank, rows.shape)
+        assert place is not None
+        value = self._compute(rows, place, Parameter(node.shape, node.dtype), node.buffer)
+        self._bindings.append(relax.VarBinding(node.variable, value))
+        return Stored(value, whole)
+
     def _right_side(self, node: Node) -> Stored:
-        last = len(node.shape) - 1
-        right = self.contiguous(self.stored(node), last)
+        return self._by_rows(self.stored(node))
+
+    def _by_rows(self, matrix: Stored) -> Stored:
+        """With each row contiguous, and the rows evenly spaced."""
+        last = len(matrix.view.axes) - 1
+        right = self.contiguous(matrix, last)
         return self.copied(right, last) if stride_of(right.view.axes[-2]) is None else right
 
     def _product(self, node: MatrixProduct, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
@@ -137,19 +158,35 @@ class CpuLowering(Lowering):
         if stride_of(queries.view.axes[-2]) is None:
             queries = self.copied(queries, len(queries.view.axes) - 1)
         values += [queries.value, keys.value, operand.value]
-
-        def load(source: Node, shape: Shape, lane: int) -> Access:
-            return SCORES if source is node.scores else self.operand(values, source, shape, lane)
-
         batch = node.scores.shape[:-2]
         work = CpuAttention(
             matrices(queries.view, batch),
             matrices(keys.view, batch),
             matrices(operand.view, node.shape[:-2]),
             queries.dtype,
-            instructions_of(node.weighting, load),
+            self._weighting(node, values),
         )
         return work, self._library.tiling(work)
+
+    def _cache_attention(self, node: CacheAttention, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
+        queries, keys, operand = map(self.stored, node.inputs[:3])
+        *outer, depth, position = range(len(keys.view.axes))
+        keys = Stored(keys.value, keys.view.permute([*outer, position, depth]))
+        operands = [
+            self.contiguous(queries, len(queries.view.axes) - 1),
+            *map(self._by_rows, (keys, operand)),
+        ]
+        values += [each.value for each in operands]
+        batches = (node.scores.shape[:-2], node.scores.shape[:-2], node.shape[:-2])
+        queries_of, keys_of, values_of = map(matrices, (each.view for each in operands), batches)
+        work = CpuCacheAttention(queries_of, keys_of, values_of, self._weighting(node, values))
+        return work, self._library.tiling(work)
+
+    def _weighting(self, node: Attention, values: list[relax.Expr]) -> tuple[Instruction, ...]:
+        def load(source: Node, shape: Shape, lane: int) -> Access:
+            return SCORES if source is node.scores else self.operand(values, source, shape, lane)
+
+        return instructions_of(node.weighting, load)
 
     def _window(self, node: Window, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         image, *weights = self.window_operands(node)

@@ -6,9 +6,9 @@ from typing import Any
 import tvm
 from tvm import relax
 
-INDEX, PLAIN_INDEX, DIVISOR, EQUAL, AT_MOST, AFFORDABLE = (
+INDEX, PLAIN_INDEX, DIVISOR, EQUAL, AT_MOST, AFFORDABLE, FULL = (
     f"crossdeploy.guard.{name}"
-    for name in ("index", "plain_index", "divisor", "equal", "at_most", "affordable")
+    for name in ("index", "plain_index", "divisor", "equal", "at_most", "affordable", "full")
 )
 
 
@@ -24,7 +24,7 @@ def divisor_guard(divisor: Any) -> relax.Expr:
 
 
 def guard_sizes(builder: relax.BlockBuilder, name: str, left: Any, right: Any) -> None:
-    """Emit a guard of two sizes: EQUAL, AT_MOST, or AFFORDABLE, which is AT_MOST for want of memory."""
+    """Emit a guard of two sizes: EQUAL or AT_MOST. AFFORDABLE and FULL are AT_MOST with other messages."""
     result = relax.TensorType([1], "int32")
     call = builder.emit(relax.op.call_pure_packed(name, relax.ShapeExpr([left, right]), ty_args=result))
     builder.match_cast(call, result)  # nothing else reads it, and this keeps passes from removing it

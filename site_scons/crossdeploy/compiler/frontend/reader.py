@@ -12,13 +12,24 @@ from crossdeploy.compiler.frontend.integer_calls import BLOCK_LOOKUP, integer_ca
 from crossdeploy.compiler.frontend.layers import weight_name
 from crossdeploy.compiler.frontend.rules import ANY_TYPE, RULES, OperatorCall
 from crossdeploy.compiler.ir.builder import NodeBuilder
-from crossdeploy.compiler.ir.nodes import Argument, Export, Generic, Node, NoKernel, Weight, natural_lane
+from crossdeploy.compiler.ir.nodes import (
+    Append,
+    Argument,
+    Export,
+    Generic,
+    Node,
+    NoKernel,
+    Weight,
+    natural_lane,
+)
 from crossdeploy.compiler.ir.tir_sizes import SizeVariables
 from crossdeploy.compiler.ir.traits import Traits
 from crossdeploy.compiler.ir.views import Shape
 from crossdeploy.compiler.passes import quantisation
 from crossdeploy.core.sizes import Size, product, typical
 
+# A call of this with a buffer, some rows, and an axis with a place along it, writes the rows there.
+APPEND = "crossdeploy.append"
 _FLOATS = ("float32", "float16")
 # Each type that our kernels read and write, and what they see it as.
 _STORED = {**{dtype: dtype for dtype in (*_FLOATS, "int8", "uint8")}, "bool": "uint8"}
@@ -113,6 +124,11 @@ class RelaxReader:
             self._keep(self._builder, relax.VarBinding(var, relax.Tuple(fields)))
             return
         b, (shape, dtype) = replace(self._builder, layer=value.layer), self._type(var.ty)
+        if isinstance(value, Append):
+            b.add(
+                Generic, [value], (1,), 0, binding=relax.VarBinding(var, value.variable), reason="", steps=0
+            )
+            return
         if isinstance(value, Weight) and value.array.itemsize >= np.dtype(dtype).itemsize:
             array = value.array.reshape([typical(size) for size in shape])
             self._keep(b, relax.VarBinding(var, relax.const(array.astype(dtype), dtype)))
@@ -172,6 +188,8 @@ class RelaxReader:
             )
         if integer_call(call):
             return self._integer_call(b, call)
+        if name == "call_pure_packed" and getattr(call.args[0], "global_symbol", "") == APPEND:
+            return self._append(b, *call.args[1:])
         if name == "call_pure_packed":
             raise NoKernel("")
         types = call.ty.fields if isinstance(call.ty, tvm.ir.TupleType) else [call.ty]
@@ -206,6 +224,18 @@ class RelaxReader:
             return b.add(Argument, [], (product(shape),), 0, dtype, variable=expression)
 
         return integer_rules.translate(b, call, self._type(call.ty)[0] or (1,), argument)
+
+    def _append(self, b: NodeBuilder, buffer: relax.Var, rows: relax.Expr, place: relax.Expr) -> Node:
+        (shape, dtype), (axis, start) = self._type(buffer.ty), self._argument(b, place)
+        self.define(buffer)
+        part = b.copy(self._argument(b, rows), natural_lane(shape), dtype)
+        fields = {
+            "axis": axis,
+            "buffer": buffer,
+            "start": start,
+            "variable": relax.Var("appended", buffer.ty),
+        }
+        return b.add(Append, [part], shape, part.lane, dtype, **fields)
 
     def _tensor_type(self, shape: tuple[Size, ...], dtype: str) -> relax.TensorType:
         return relax.TensorType([self._sizes.expression(size) for size in shape], dtype)

@@ -189,6 +189,15 @@ class Concat(Node):
 
 
 @dataclass(eq=False, repr=False)
+class Append(Concat):
+    """A state's buffer, once the producer of its one input has written that into it, from `start` on."""
+
+    buffer: relax.Var
+    start: Size
+    variable: relax.Var  # which it defines
+
+
+@dataclass(eq=False, repr=False)
 class RowWise(Node):
     """Needs the whole of each row of its input, along the lane axis."""
 
@@ -286,6 +295,11 @@ class Attention(Anchor):
     @property
     def layers(self) -> list[str]:
         return [self.scores.layer, *(node.layer for node in self.weighting), self.layer]
+
+
+@dataclass(eq=False, repr=False)
+class CacheAttention(Attention):
+    """Its keys lie one after another, as its values do, and are not turned first."""
 
 
 def natural_lane(shape: Shape) -> int:

@@ -2,15 +2,22 @@
 
 from crossdeploy.compiler.ir.nodes import Attention, Elementwise, MatrixProduct, Node, Softmax, Weight
 from crossdeploy.compiler.passes import fusion
+from crossdeploy.compiler.passes.caches import reading_in_place, share_masks
 from crossdeploy.core.sizes import product
 
 
 def join_attention(nodes: list[Node]) -> list[Node]:
     readers, groups = fusion.readers_of(nodes), fusion.fuse(nodes)
-    joined = {node: found for node in nodes if (found := _attention_ending_in(node, readers, groups))}
-    for node in (*nodes, *joined.values()):
-        node.inputs = tuple(joined.get(x, x) for x in node.inputs)
-    return fusion.live([joined.get(node, node) for node in nodes])
+    joined = {
+        node: reading_in_place(found)
+        for node in nodes
+        if (found := _attention_ending_in(node, readers, groups))
+    }
+    nodes = [each for node in nodes for each in joined.get(node, [node])]
+    for node in nodes:
+        node.inputs = tuple(joined[x][-1] if x in joined else x for x in node.inputs)
+    share_masks(nodes)
+    return fusion.live(nodes)
 
 
 def _attention_ending_in(

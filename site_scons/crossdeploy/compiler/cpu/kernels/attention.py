@@ -18,6 +18,14 @@ SCORES = Access(-1, (), ())
 _BLOCK_BYTES = 128 << 10  # of scores, so that they stay in the second-level cache with the keys and values
 
 
+def weigher(
+    code: TirWriter, weighting: tuple[Instruction, ...], scores: Access, weights: Access, width: Size
+) -> RowReducer:
+    """Return what turns a row of scores into weights."""
+    steps = tuple(replace(step, access=scores) if step.access == SCORES else step for step in weighting)
+    return RowReducer(code, Formula(steps, weights, width))
+
+
 @dataclass(frozen=True)
 class AttentionTiling:
     rows: int  # of a block
@@ -74,10 +82,7 @@ class CpuAttention(CpuWork):
             unfinished = Formula((Instruction("anchor"),), scores, width)
             self._multiply(code, queries, matrix(self.keys), (0, 1), unfinished, origin)
 
-            steps = tuple(
-                replace(step, access=scores) if step.access == SCORES else step for step in self.weighting
-            )
-            reducer = RowReducer(code, Formula(steps, weights, width))
+            reducer = weigher(code, self.weighting, scores, weights, width)
             with code.loop(rows) as row:
                 reducer.emit(code.index(origin + row))
 

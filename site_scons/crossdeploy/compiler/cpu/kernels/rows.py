@@ -104,13 +104,13 @@ def _transpose(code: TirWriter, formula: Formula, turned: dict[int, Access], run
         for index, access in turned.items():
             buffer, start = code.buffers[access.slot], code.index(access.start + offset(access.rows, row))
             starts = (start + offset(access.columns, column + place) for place in range(side))
-            blocks[index] = _turn(code, [code.let(widened(code.load(buffer, at, side))) for at in starts])
+            blocks[index] = turn(code, [code.let(widened(code.load(buffer, at, side))) for at in starts])
         for place in range(side):
             known = {index: vectors[place] for index, vectors in blocks.items()}
             write(code, formula, known, row + place, column, side)
 
 
-def _turn(code: TirWriter, vectors: list[Expr]) -> list[Expr]:
+def turn(code: TirWriter, vectors: list[Expr]) -> list[Expr]:
     """Transpose a square, by interleaving its halves once for each bit of its side."""
     half = len(vectors) // 2
     for _ in range(half.bit_length()):

@@ -123,6 +123,23 @@ def multi_head_attention(d):
     ]
 
 
+def group_query_attention(d):
+    (batch, length, heads, _), size = _sizes(d), 16
+    groups, past = d.pick(1, heads), d.pick(0, 3) if batch == 1 or length == 1 else 0
+    d.attributes.clear()
+    d.set(num_heads=heads, kv_num_heads=groups)
+    d.maybe("local_window_size", 2)
+    d.maybe("softcap", 1.5)
+    d.types["T_CACHE"], d.outputs = d.dtype(), 3
+    return [
+        *(_small(d, 0, batch, length, count * size) for count in (heads, groups, groups)),
+        *(_small(d, 0, batch, groups, past, size) if past else None for _ in "kv"),
+        Data(np.full(batch, past + length - 1, np.int32)),
+        np.array(past + length, np.int32),
+        *((_small(d, 0, 8, size // 2) for _ in "cs") if d.maybe("do_rotary", 1) else ()),
+    ]
+
+
 def skip_norm(d):
     shape = d.shape(2, 3, sizes=(2, 3, 8, 19))
     d.special, d.outputs = False, d.pick(1, 4)
@@ -155,6 +172,7 @@ RECIPES = {
     "RotaryEmbedding ms.RotaryEmbedding": rotary,
     "ms.Attention": fused_attention,
     "ms.EmbedLayerNormalization": embed_norm,
+    "ms.GroupQueryAttention": group_query_attention,
     "ms.MultiHeadAttention": multi_head_attention,
     "ms.QAttention": quantised_attention,
     "ms.SkipLayerNormalization ms.SkipSimplifiedLayerNormalization": skip_norm,

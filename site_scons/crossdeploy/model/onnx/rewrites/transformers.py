@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,18 @@ from crossdeploy.model.onnx.builder import Call, Rewrite
 from crossdeploy.model.onnx.values import Unsupported, Value, concatenate, stack
 
 
-def _split_heads(x: Value, heads: int) -> Value:
+def once(call: Call, make: Callable[[], Value], *key: object) -> Value:
+    """Every layer of a decoder works out the same positions and mask. With open sizes, do that only once."""
+    if all(x.is_static for x in call.operands if x):
+        return make()
+    name = " ".join(["crossdeploy.once", *(x.name if isinstance(x, Value) else str(x) for x in key)])
+    if name not in call.scope:
+        call.scope[name] = make()
+    value: Value = call.scope[name]
+    return value
+
+
+def split_heads(x: Value, heads: int) -> Value:
     """Return [batch, heads, length, size]."""
     return x if x.rank == 4 else x.reshape(*x.shape[:2], heads, -1).transpose(0, 2, 1, 3)
 
@@ -55,7 +68,7 @@ def _self_attention(
     edges = np.cumsum([0, *(call.get("qkv_hidden_sizes") or [weights.shape[1] // 3] * 3)])
     projected = x @ weights + offsets if offsets else x @ weights
     query, key, value = (
-        _split_heads(projected.slice(2, edges[part], edges[part + 1]), call.get("num_heads"))
+        split_heads(projected.slice(2, edges[part], edges[part + 1]), call.get("num_heads"))
         for part in range(3)
     )
     if past:
@@ -87,7 +100,7 @@ def _multi_head_attention(call: Call) -> Any:
         if key.rank == 3:
             key = key + offsets.slice(0, width, 2 * width)
             value = value + offsets.slice(0, 2 * width, offsets.shape[0])
-    query, key, value = (_split_heads(x, call.get("num_heads")) for x in (query, key, value))
+    query, key, value = (split_heads(x, call.get("num_heads")) for x in (query, key, value))
     if past_key:
         key, value = concatenate([past_key, key], 2), concatenate([past_value, value], 2)
     return _attend(call, query, key, value, mask, bias), key, value
@@ -97,20 +110,28 @@ def _rotary_embedding(call: Call) -> Any:
     x, positions, cosines, sines = call.operands
     if call.get("is_packed_batching"):
         raise Unsupported("its batch is packed")
-    half = cosines.shape[1]
-    heads = _split_heads(x, call.get("num_heads") or x.shape[2] // (2 * half)) if x.rank == 3 else x
-    length, size = heads.shape[2:]
+    heads = (
+        split_heads(x, call.get("num_heads") or x.shape[2] // (2 * cosines.shape[1])) if x.rank == 3 else x
+    )
     if positions.rank < 2:  # the position of the first token
-        positions = positions.reshape(1, 1) + np.arange(length)
-    cos, sin = (table.take(positions).unsqueeze(1) for table in (cosines, sines))
-    if call.get("interleaved"):
+        positions = positions.reshape(1, 1) + call.graph.count_up(heads.shape[2])
+    result = rotated(call, heads, positions, (cosines, sines), call.get("interleaved"))
+    return result.transpose(0, 2, 1, 3).reshape(*x.shape) if x.rank == 3 else result
+
+
+def rotated(
+    call: Call, heads: Value, positions: Value, tables: tuple[Value, Value], interleaved: bool
+) -> Value:
+    """`heads` is [batch, heads, length, size], and `positions` [batch, length]."""
+    half, size = tables[0].shape[1], heads.shape[3]
+    cos, sin = (once(call, partial(table.take, positions), table, positions).unsqueeze(1) for table in tables)
+    if interleaved:
         real, imaginary = heads.slice(3, 0, 2 * half, 2), heads.slice(3, 1, 2 * half, 2)
     else:
         real, imaginary = heads.slice(3, 0, half), heads.slice(3, half, 2 * half)
     parts = [real * cos - imaginary * sin, real * sin + imaginary * cos]
-    turned = stack(parts, 4 if call.get("interleaved") else 3).reshape(*heads.shape[:3], 2 * half)
-    result = concatenate([turned, heads.slice(3, 2 * half, size)], 3)
-    return result.transpose(0, 2, 1, 3).reshape(*x.shape) if x.rank == 3 else result
+    turned = stack(parts, 4 if interleaved else 3).reshape(*heads.shape[:3], 2 * half)
+    return concatenate([turned, heads.slice(3, 2 * half, size)], 3)
 
 
 def _normalised(x: Value, gain: Value, axis: int, epsilon: float, centred: bool) -> tuple[Value, Value]:

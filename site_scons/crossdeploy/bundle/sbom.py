@@ -9,6 +9,7 @@ from typing import Any
 
 from crossdeploy.bundle.license_names import KNOWN
 from crossdeploy.bundle.third_parties import Party, ThirdParties
+from crossdeploy.core.descriptions import engine_files
 from crossdeploy.core.digests import file_digest
 from crossdeploy.core.files import files_under, write_json
 from crossdeploy.native import decoder
@@ -159,10 +160,10 @@ def _not_linked(bundle: Path, manifest: Mapping[str, Any]) -> Iterator[dict[str,
         if (bundle / (weights := f"models/{model['name']}.weights")).is_file():
             yield _component(bundle, weights, _TYPES["models"]) | _licensed(model["license"])
     for model in manifest["models"] if "npu" in manifest else ():
-        compiled = f"models/{model['engine']['file']}"
-        for name in files_under(bundle / compiled) if (bundle / compiled).is_dir() else [""]:
-            file = f"{compiled}/{name}".rstrip("/")
-            yield _component(bundle, file, _TYPES["models"]) | _licensed(model["license"])
+        for compiled in (f"models/{name}" for name in engine_files(model)):
+            for name in files_under(bundle / compiled) if (bundle / compiled).is_dir() else [""]:
+                file = f"{compiled}/{name}".rstrip("/")
+                yield _component(bundle, file, _TYPES["models"]) | _licensed(model["license"])
 
 
 def _component(bundle: Path, file: str, kind: str) -> dict[str, Any]:

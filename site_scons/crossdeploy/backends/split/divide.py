@@ -23,6 +23,7 @@ from crossdeploy.model.onnx.dataflow import Dataflow
 from crossdeploy.model.onnx.reading import read_model, read_prepared
 from crossdeploy.model.onnx.signature import apply_signature
 from crossdeploy.model.onnx.simplify import simplify
+from crossdeploy.model.onnx.size_tensors import SIZE_NODE
 from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.operators import Verdict, read_verdicts
 from crossdeploy.model.precision.layers import layer_name, pinned_layers
@@ -125,16 +126,18 @@ def _refused_by_cpu(part: onnx.ModelProto, converters: Mapping[str, Function]) -
 def _describe(
     flow: Dataflow, part: Subgraph, graph: onnx.ModelProto, backend: str, reasons: Mapping[int, str]
 ) -> dict[str, Any]:
+    # What merely follows a size that the data decides is no cause.
     causes = {
         layer_name(flow.nodes[at]): {"operator": operator_name(flow.nodes[at]), "reason": reasons[at]}
         for at in sorted(reasons, reverse=True)
         if part.on_cpu and (at in part.nodes or not flow.readers[at].isdisjoint(part.nodes))
-        if at in part.nodes or at in flow.constant
+        if (at in part.nodes or at in flow.constant) and flow.reads_fixed_shapes(at)
     }
+    layers = dict.fromkeys(layer_name(flow.nodes[at]) for at in sorted(part.nodes))
     return {
         "backend": backend,
         "share": round(share_of(flow, part.nodes), 2),
-        "layers": list(dict.fromkeys(layer_name(flow.nodes[at]) for at in sorted(part.nodes))),
+        "layers": [layer for layer in layers if not layer.startswith(SIZE_NODE)],
         "causes": [{"layer": layer, **cause} for layer, cause in reversed(causes.items())],
         "inputs": _tensors(flow, graph.graph.input),
     }

@@ -34,8 +34,7 @@ def first_open_sizes(flow: Dataflow) -> dict[int, str]:
     return {
         at: "the size of its result depends on the data"
         for at, node in enumerate(flow.nodes)
-        if any(name and flow.shape(name) is None for name in node.output)
-        and all(flow.is_constant(name) or flow.shape(name) is not None for name in flow.reads[at])
+        if any(name and flow.shape(name) is None for name in node.output) and flow.reads_fixed_shapes(at)
     }
 
 

@@ -57,6 +57,9 @@ class Dataflow:
         fixed = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
         return [dim.dim_value for dim in tensor.shape.dim] if fixed else None
 
+    def reads_fixed_shapes(self, at: int) -> bool:
+        return all(self.is_constant(name) or self.shape(name) is not None for name in self.reads[at])
+
     def dtype(self, name: str) -> str:
         """Return nothing for a type that a bundle cannot pass."""
         if not (kind := self.types.get(name, onnx.TypeProto()).tensor_type.elem_type):

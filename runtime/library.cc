@@ -5,6 +5,8 @@
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((minsize)), apply_to = function)
 #endif
+#include "tvm/less_inlining.h"
+
 #include "api/library.cc"
 
 #include "api/axes.cc"

@@ -4,6 +4,8 @@
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((minsize)), apply_to = function)
 #endif
+#include "less_inlining.h"
+
 #include <ffi/backtrace.cc>
 #include <ffi/error.cc>
 #include <ffi/dtype.cc>

@@ -6,6 +6,8 @@
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((minsize)), apply_to = function)
 #endif
+#include "less_inlining.h"
+
 // GCC's optimiser refers to this file's class from the endpoint, though nothing makes one.
 #include <runtime/rpc/rpc_channel.cc>
 #include <runtime/rpc/rpc_endpoint.cc>

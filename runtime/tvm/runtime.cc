@@ -4,6 +4,8 @@
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((minsize)), apply_to = function)
 #endif
+#include "less_inlining.h"
+
 #include <runtime/cpu_device_api.cc>
 #include <runtime/device_api.cc>
 #include <runtime/module.cc>

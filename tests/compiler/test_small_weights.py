@@ -6,6 +6,7 @@ import pytest
 
 from compiler import harness, small_weights
 from compiler.small_weights import Graph
+from crossdeploy.compiler.codegen.weights_file import WeightsFile
 from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.frontend.coverage import coverage_of
 from crossdeploy.compiler.frontend.importer import import_model
@@ -100,3 +101,14 @@ def test_more_rows_than_stay_in_the_cache():
     graph = Graph()
     small_weights.n_bits(graph, ("t",), 2048, 16)
     assert_same(graph, pipeline.build(imported(graph), harness.target()), t=251)
+
+
+def test_a_tied_table_of_floats_is_stored_once(tmp_path):
+    graph = Graph()
+    table = graph.random.normal(size=(203, 24)).astype("float32")
+    rows = graph.op("Gather", table, graph.input(1, "t", dtype="int64", below=len(table)))
+    graph.output(graph.op("MatMul", graph.op("Relu", rows), table.T))
+    assert_same(graph, pipeline.build(imported(graph), harness.target()), t=300)
+    weights = WeightsFile(tmp_path / "weights")
+    pipeline.build(imported(graph), harness.target(), weights=weights)
+    assert table.nbytes <= weights.size < 1.3 * table.nbytes

@@ -20,6 +20,7 @@ from crossdeploy.compiler.cpu.kernels.window import CpuWindow
 from crossdeploy.compiler.cpu.kernels.winograd import CpuSpectrum, CpuWinograd
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
+from crossdeploy.compiler.cpu.tied_tables import TiedTables
 from crossdeploy.compiler.ir.formula import Access, Instruction
 from crossdeploy.compiler.ir.nodes import (
     Anchor,
@@ -75,7 +76,10 @@ class CpuLibrary(KernelLibrary):
 class CpuLowering(Lowering):
     def __init__(self, nodes: list[Node], library: CpuLibrary) -> None:
         super().__init__(nodes, library)
-        self._machine = library.machine
+        self._machine, self._tied = library.machine, TiedTables(nodes, library)
+
+    def bindings(self) -> list[relax.Binding]:
+        return self._tied.shared(super().bindings())
 
     def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         match anchor:
@@ -140,6 +144,7 @@ class CpuLowering(Lowering):
         tiling = self._library.tiling(work)
         packed = work.pack(self._machine, tiling, weights.array.reshape(-1, *weights.array.shape[-2:]))
         values += [left.value, weights_of(packed)]
+        self._tied.offer(weights.array, values[-1], work.lanes(self._machine), tiling.vectors)
         return work, tiling
 
     def _on_blocks(

@@ -35,6 +35,7 @@ class Parts:
 
     libraries: tuple[Built, ...] = ()  # ours: shipped in lib/, and on each model's link line (as needed)
     prebuilt: tuple[Path, ...] = ()  # a vendor's: shipped in lib/ with all that they need
+    verbatim: tuple[Path, ...] = ()  # likewise, but neither stripped nor patched, and with nothing left out
     copies: tuple[tuple[object, str], ...] = ()  # (file or folder, its name in the bundle)
     facts: Mapping[str, object] = field(default_factory=dict)  # more keys for the manifest
 
@@ -123,6 +124,10 @@ class Backend(ABC):
     def simulate(self, compiled: Compiled) -> Simulation | None:
         """Plan a simulator's answers. They are checked in place of the board's code."""
         return None
+
+    def as_needed(self, board: Board) -> Board:
+        """Return the board with all that it is sure to have if it has this accelerator."""
+        return board
 
     def parts(self, site: Site) -> Parts:
         """Plan what it adds to a bundle."""

@@ -112,9 +112,12 @@ def _search_paths(member: Member, elf: Elf, closure: Closure, system: System) ->
     if stray := [entry for entry in (*elf.rpath, *elf.runpath) if not entry.startswith("$ORIGIN")]:
         yield Finding("run-path", member.file, "its run path leaves the bundle: {}", fix, tuple(stray))
     bundled = [other.name for other in closure.needs_of(member) if other.state == "shipped"]
-    if bundled and wanted not in elf.runpath:
+    # glibc also follows the older kind of run path, which a file that is shipped unchanged may have.
+    followed = elf.runpath or (elf.rpath if system.libc.kind == "glibc" else ())
+    if bundled and wanted not in followed:
         yield Finding("run-path", member.file, "it has no run path to {}", fix, tuple(bundled))
-    if member.folder == "lib" and elf.soname != member.name:
+    is_plugin = member.origin == "vendor" and not elf.soname  # which is opened by its path
+    if member.folder == "lib" and elf.soname != member.name and not is_plugin:
         cause = f"its SONAME is '{elf.soname}', not its name"
         yield Finding("soname", member.file, cause, f"link it with -Wl,-soname,{member.name}")
 

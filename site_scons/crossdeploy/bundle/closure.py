@@ -28,7 +28,7 @@ class Root:
 
     path: Path
     folder: str  # lib, bin, libexec or models
-    origin: str  # runtime, model, prebuilt, project, or "package NAME"
+    origin: str  # runtime, model, prebuilt, vendor, project, or "package NAME"
 
 
 @dataclass(kw_only=True, eq=False)
@@ -109,6 +109,7 @@ class _Walk:
         name = (os.path.basename(elf.soname) if root.folder == "lib" else "") or root.path.name
         why = {
             "prebuilt": "listed in the board file",
+            "vendor": "part of the vendor's runtime",
             "runtime": "ours",
             "model": "the model",
             "project": "built by the SConstruct",

@@ -37,7 +37,8 @@ def place_members(closure: Closure, system: System, bundle: Path, symbols: Path)
         for folder in (file.parent, unstripped.parent):
             folder.mkdir(parents=True, exist_ok=True)
         # A bundled glibc is left untouched: its loader is told where to look, and does not survive patching.
-        if member.origin == "glibc" or not (system.fits(member.elf) and member.elf.loadable):
+        # A vendor's licence may allow no change.
+        if member.origin in ("glibc", "vendor") or not (system.fits(member.elf) and member.elf.loadable):
             shutil.copyfile(member.elf.path, file)
         else:
             if member.elf.dynamic and not member.elf.has_sections:

@@ -207,6 +207,7 @@ class Assembly:
             yield plan_jni_library(runtime, self.request.launcher), "lib", "runtime"
         yield from ((built, product.folder, "project") for product, built in products.items())
         yield from ((path, "lib", "prebuilt") for path in (*self.board.libraries, *parts.prebuilt))
+        yield from ((path, "lib", "vendor") for path in parts.verbatim)
         yield from ((path, "bin", "prebuilt") for path in self.board.programs)
 
     def _library_dirs(self) -> list[Path]:

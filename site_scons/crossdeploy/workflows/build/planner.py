@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from crossdeploy.backends.registry import find_backend
 from crossdeploy.config.board import Board, load_board
 from crossdeploy.config.bundle import BundleSpec
 from crossdeploy.config.documents import SUFFIXES, Catalog
@@ -187,7 +188,7 @@ class Planner:
         if request.strict and taken:
             raise_all([fallback.refusal() for fallback in taken])
         assert tools
-        board = with_sysroots_glibc(board, tools.sysroot)
+        board = find_backend(backend).as_needed(with_sysroots_glibc(board, tools.sysroot))
         ordered = tuple(plans[name] for name in sorted(plans))
         after = tuple(plan.checked for plan in ordered) if patient else ()
         return Assembly(

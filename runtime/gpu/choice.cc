@@ -43,6 +43,9 @@ struct Search {
     libraries.push_back(library);
     for (Device& device : DevicesOf(library)) {
       device.library = path;
+      if (const char* staged = std::getenv("CROSSDEPLOY_GPU_STAGING"); staged && *staged == '1') {
+        device.unified_memory = false;
+      }
       // Some of these call themselves GPUs.
       for (const char* name : {"llvmpipe", "SwiftShader"}) {
         if (device.name.find(name) != std::string::npos) device.kind = Kind::kSoftware;
@@ -113,6 +116,7 @@ std::string ListDevices() {
             ", local_memory: " + std::to_string(device.limits.local_memory) +
             ", fp16: " + (device.half_arithmetic ? "true" : "false") + ", with " +
             SizeText(device.limits.memory) + " of memory";
+    if (device.unified_memory) text += " that the CPU shares";
     if (!shortfalls.empty()) text += "\n    less than the board file promised: " + shortfalls;
   }
   return text + search.failures + '\n';

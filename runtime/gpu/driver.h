@@ -48,6 +48,7 @@ struct Device {
   std::string driver;  // With its version.
   Kind kind;
   bool half_arithmetic;
+  bool unified_memory;  // The CPU can use its buffers where they are.
   cd_gpu_limits limits;
   std::function<std::unique_ptr<Driver>(const Device&)> open;
   std::string library = {};

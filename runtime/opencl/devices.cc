@@ -34,15 +34,17 @@ Device Describe(const Api& api, cl_platform_id platform, cl_device_id id) {
   };
   size_t shape[8] = {};
   api.clGetDeviceInfo(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, sizeof shape, shape, nullptr);
+  const bool unified = number(CL_DEVICE_HOST_UNIFIED_MEMORY, cl_bool{});
   Kind kind = Kind::kSoftware;
   if ((number(CL_DEVICE_TYPE, cl_device_type{}) & CL_DEVICE_TYPE_CPU) == 0) {
-    kind = number(CL_DEVICE_HOST_UNIFIED_MEMORY, cl_bool{}) ? Kind::kIntegrated : Kind::kDiscrete;
+    kind = unified ? Kind::kIntegrated : Kind::kDiscrete;
   }
   return {
       .name = text(CL_DEVICE_NAME),
       .driver = text(CL_DEVICE_VERSION) + ", driver " + text(CL_DRIVER_VERSION),
       .kind = kind,
       .half_arithmetic = text(CL_DEVICE_EXTENSIONS).find("cl_khr_fp16") != std::string::npos,
+      .unified_memory = unified,
       .limits = {.work_group_size = number(CL_DEVICE_MAX_WORK_GROUP_SIZE, size_t{}),
                  .work_group_shape = {shape[0], shape[1], shape[2]},
                  .local_memory = number(CL_DEVICE_LOCAL_MEM_SIZE, cl_ulong{}),

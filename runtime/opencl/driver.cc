@@ -1,5 +1,7 @@
 // One device, with one queue that keeps its order.
+#include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "../gpu/kernel_cache.h"
 #include "api.h"
@@ -35,8 +37,9 @@ class OpenClDriver final : public Driver {
 
   void* Allocate(size_t size) override {
     cl_int status;
+    const cl_mem_flags place = device_.unified_memory ? CL_MEM_ALLOC_HOST_PTR : 0;
     Owned<cl_mem> buffer(
-        api_.clCreateBuffer(context_.get(), CL_MEM_READ_WRITE, size, nullptr, &status),
+        api_.clCreateBuffer(context_.get(), CL_MEM_READ_WRITE | place, size, nullptr, &status),
         api_.clReleaseMemObject);
     Check(status, "clCreateBuffer");
     // Drivers allocate on first use, when we could no longer say what was too large.
@@ -47,12 +50,20 @@ class OpenClDriver final : public Driver {
   void Free(void* buffer) override { api_.clReleaseMemObject(static_cast<cl_mem>(buffer)); }
 
   void Upload(void* buffer, size_t offset, const char* data, size_t size) override {
+    if (device_.unified_memory) {
+      return Mapped(buffer, offset, size, CL_MAP_WRITE_INVALIDATE_REGION,
+                    [&](void* place) { std::memcpy(place, data, size); });
+    }
     Check(api_.clEnqueueWriteBuffer(queue_.get(), static_cast<cl_mem>(buffer), CL_TRUE, offset,
                                     size, data, 0, nullptr, nullptr),
           "clEnqueueWriteBuffer");
   }
 
   void Download(void* buffer, size_t offset, char* data, size_t size) override {
+    if (device_.unified_memory) {
+      return Mapped(buffer, offset, size, CL_MAP_READ,
+                    [&](void* place) { std::memcpy(data, place, size); });
+    }
     Check(api_.clEnqueueReadBuffer(queue_.get(), static_cast<cl_mem>(buffer), CL_TRUE, offset, size,
                                    data, 0, nullptr, nullptr),
           "clEnqueueReadBuffer");
@@ -67,19 +78,17 @@ class OpenClDriver final : public Driver {
   std::unique_ptr<Program> Load(std::string_view code,
                                 std::span<const cd_gpu_signature> signatures) override {
     auto result = std::make_unique<Kernels>(*this);
-    Owned<cl_program> program(nullptr, api_.clReleaseProgram);  // Its kernels keep it alive.
-    std::string_view built;
-    for (const cd_gpu_signature& signature : signatures) {
-      const std::string name = signature.name;
-      if (const std::string_view source = SourceOf(code, name); source.data() != built.data()) {
-        program = Build(built = source);
-      }
-      cl_int status;
-      result->kernels.push_back(
-          {name,
-           {api_.clCreateKernel(program.get(), name.c_str(), &status), api_.clReleaseKernel}});
-      Check(status, "finding the kernel " + name);
+    result->kernels = Find(code, signatures);
+    const auto is_cramped = [](const Kernel& kernel) { return kernel.most < kernel.required; };
+    if (std::ranges::any_of(result->kernels, is_cramped) && code.find("ANY_GROUP") != code.npos) {
+      result->kernels = Find("#define ANY_GROUP\n" + std::string(code), signatures);
+      for (Kernel& kernel : result->kernels) kernel.any_group = kernel.required == 0;
     }
+    const Kernel* worst = nullptr;
+    for (const Kernel& kernel : result->kernels) {
+      if (is_cramped(kernel) && (worst == nullptr || kernel.most < worst->most)) worst = &kernel;
+    }
+    if (worst != nullptr) RefuseGroup(*worst, worst->required);
     return result;
   }
 
@@ -119,6 +128,9 @@ class OpenClDriver final : public Driver {
   struct Kernel {
     std::string name;
     Owned<cl_kernel> handle;
+    size_t most = SIZE_MAX;  // Work-items in a group. It falls as a kernel needs more registers.
+    size_t required = 0;     // By its source, if that says.
+    bool any_group = false;
   };
 
   struct Kernels final : Program {
@@ -130,6 +142,48 @@ class OpenClDriver final : public Driver {
     OpenClDriver& driver;
     std::vector<Kernel> kernels;
   };
+
+  std::vector<Kernel> Find(std::string_view code, std::span<const cd_gpu_signature> signatures) {
+    std::vector<Kernel> kernels;
+    Owned<cl_program> program(nullptr, api_.clReleaseProgram);  // Its kernels keep it alive.
+    std::string_view built;
+    for (const cd_gpu_signature& signature : signatures) {
+      const std::string name = signature.name;
+      if (const std::string_view source = SourceOf(code, name); source.data() != built.data()) {
+        program = Build(built = source);
+      }
+      cl_int status;
+      cl_kernel handle = api_.clCreateKernel(program.get(), name.c_str(), &status);
+      Check(status, "finding the kernel " + name);
+      Kernel& kernel = kernels.emplace_back(Kernel{name, {handle, api_.clReleaseKernel}});
+      size_t shape[3] = {};
+      api_.clGetKernelWorkGroupInfo(handle, id_, CL_KERNEL_WORK_GROUP_SIZE, sizeof kernel.most,
+                                    &kernel.most, nullptr);
+      api_.clGetKernelWorkGroupInfo(handle, id_, CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof shape,
+                                    shape, nullptr);
+      kernel.required = shape[0] * shape[1] * shape[2];
+    }
+    return kernels;
+  }
+
+  [[noreturn]] void RefuseGroup(const Kernel& kernel, size_t threads) const {
+    throw Failure(CD_ERROR_UNSUPPORTED,
+                  "the kernel " + kernel.name + " has work-groups of " + std::to_string(threads) +
+                      ", and " + device_.name + " allows it " + std::to_string(kernel.most) +
+                      "; set work_group_size to that in the board file, and build again");
+  }
+
+  template <typename Use>
+  void Mapped(void* buffer, size_t offset, size_t size, cl_map_flags flags, Use use) {
+    const auto memory = static_cast<cl_mem>(buffer);
+    cl_int status;
+    void* place = api_.clEnqueueMapBuffer(queue_.get(), memory, CL_TRUE, flags, offset, size, 0,
+                                          nullptr, nullptr, &status);
+    Check(status, "clEnqueueMapBuffer");
+    use(place);
+    Check(api_.clEnqueueUnmapMemObject(queue_.get(), memory, place, 0, nullptr, nullptr),
+          "clEnqueueUnmapMemObject");
+  }
 
   void MakeQueue(cl_command_queue_properties properties) {
     cl_int status;
@@ -155,21 +209,15 @@ class OpenClDriver final : public Driver {
     }
     size_t all[3];
     for (int axis = 0; axis < 3; ++axis) all[axis] = launch.groups[axis] * launch.threads[axis];
-    cl_event event = nullptr;
-    const cl_int status =
-        api_.clEnqueueNDRangeKernel(queue_.get(), handle, 3, nullptr, all, launch.threads, 0,
-                                    nullptr, timing_ ? &event : nullptr);
-    if (status != CL_SUCCESS) {
-      const size_t threads = launch.threads[0] * launch.threads[1] * launch.threads[2];
-      size_t most = threads;
-      api_.clGetKernelWorkGroupInfo(handle, id_, CL_KERNEL_WORK_GROUP_SIZE, sizeof most, &most,
-                                    nullptr);
-      if (most >= threads) Check(status, "the kernel " + kernel.name);
-      throw Failure(CD_ERROR_UNSUPPORTED,
-                    "the kernel " + kernel.name + " has work-groups of " + std::to_string(threads) +
-                        ", and " + device_.name + " allows it " + std::to_string(most) +
-                        "; set work_group_size to that in the board file, and build again");
+    size_t threads[3] = {launch.threads[0], launch.threads[1], launch.threads[2]};
+    while (kernel.any_group && (threads[0] > kernel.most || all[0] % threads[0] != 0)) --threads[0];
+    if (const size_t count = threads[0] * threads[1] * threads[2]; count > kernel.most) {
+      RefuseGroup(kernel, count);
     }
+    cl_event event = nullptr;
+    const cl_int status = api_.clEnqueueNDRangeKernel(
+        queue_.get(), handle, 3, nullptr, all, threads, 0, nullptr, timing_ ? &event : nullptr);
+    if (status != CL_SUCCESS) Check(status, "the kernel " + kernel.name);
     if (timing_) events_.emplace_back(event, api_.clReleaseEvent);
     if (++unflushed_ == kLaunchesPerFlush) Flush();
   }

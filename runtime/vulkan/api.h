@@ -39,10 +39,16 @@ struct Context {
   VkPhysicalDeviceMemoryProperties memory;
   bool half_arithmetic;
   bool long_integers;
+  bool unified_memory;
   uint32_t family;  // Of the queue.
   uint32_t timestamp_bits;
   VkDevice device;
 };
+
+// Memory that is the GPU's own, and that the CPU can use with no flushing.
+constexpr VkMemoryPropertyFlags kUnifiedMemory = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT |
+                                                 VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+                                                 VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
 
 // Throws unless `result` is VK_SUCCESS.
 void Check(VkResult result, std::string_view what);

@@ -51,7 +51,17 @@ bool FindQueue(Context& vk) {
   return false;
 }
 
-std::unique_ptr<Driver> Open(Context vk) {
+// A card also has such memory, but the CPU reaches it over a bus.
+bool HasUnifiedMemory(const Context& vk) {
+  return vk.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU &&
+         std::ranges::any_of(std::span(vk.memory.memoryTypes, vk.memory.memoryTypeCount),
+                             [](const VkMemoryType& type) {
+                               return (type.propertyFlags & kUnifiedMemory) == kUnifiedMemory;
+                             });
+}
+
+std::unique_ptr<Driver> Open(Context vk, const Device& device) {
+  vk.unified_memory = device.unified_memory;
   const float priority = 1;
   auto queue = Blank<VkDeviceQueueCreateInfo>(VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO);
   queue.queueFamilyIndex = vk.family;
@@ -92,12 +102,13 @@ Device Describe(const Context& vk) {
               : type == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? Kind::kDiscrete
                                                              : Kind::kIntegrated,
       .half_arithmetic = vk.half_arithmetic,
+      .unified_memory = HasUnifiedMemory(vk),
       .limits = {.work_group_size = limits.maxComputeWorkGroupInvocations,
                  .work_group_shape = {shape[0], shape[1], shape[2]},
                  .local_memory = limits.maxComputeSharedMemorySize,
                  .memory = memory,
                  .largest_buffer = limits.maxStorageBufferRange},
-      .open = [vk](const Device&) { return Open(vk); },
+      .open = [vk](const Device& device) { return Open(vk, device); },
   };
 }
 
@@ -161,8 +172,13 @@ void Check(VkResult result, std::string_view what) {
   CD_CASE(VK_ERROR_OUT_OF_DEVICE_MEMORY, CD_ERROR_MEMORY);
   CD_CASE(VK_ERROR_TOO_MANY_OBJECTS, CD_ERROR_MEMORY);
   CD_CASE(VK_ERROR_INITIALIZATION_FAILED, CD_ERROR_UNSUPPORTED);
-  CD_CASE(VK_ERROR_DEVICE_LOST, CD_ERROR_RUN);
 #undef CD_CASE
+  if (result == VK_ERROR_DEVICE_LOST) {
+    fail(CD_ERROR_RUN,
+         "VK_ERROR_DEVICE_LOST: the driver reset the GPU, most often because one kernel outlasted "
+         "its time limit (dmesg says). Start the program again; if it recurs, use smaller inputs, "
+         "precision=fp16 or backend=cpu");
+  }
   fail(CD_ERROR_RUN, "Vulkan error " + std::to_string(result));
 }
 

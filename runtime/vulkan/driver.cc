@@ -1,8 +1,10 @@
-// Work waits in a list until its result is wanted, and is then submitted at once. A list that was
-// seen before is not recorded again, so after its first run a model costs one vkQueueSubmit.
+// Work waits in a list until its result is wanted, and is then submitted with one wait. A list that
+// was seen before is not recorded again. Where memory is unified, the CPU reads and writes the
+// kernels' own buffers; elsewhere data goes through a staging buffer.
 #include <algorithm>
 #include <cstring>
 #include <list>
+#include <optional>
 #include <utility>
 
 #include "recording.h"
@@ -11,12 +13,14 @@ namespace crossdeploy::gpu {
 namespace {
 
 constexpr size_t kStagingSize = 16 << 20;
-constexpr size_t kAtom = 256;  // The largest nonCoherentAtomSize that Vulkan allows.
+constexpr size_t kAtom = 256;               // The largest nonCoherentAtomSize that Vulkan allows.
+constexpr size_t kMostUncached = 64 << 10;  // Beyond it, the GPU copies faster than the CPU reads.
 constexpr size_t kMostCommands = 8192;
 constexpr size_t kMostRecordings = 16;
 
 struct Memory {
-  // Takes the first type of memory with all that is `needed` and `liked`, or else `needed`.
+  // Takes the first type of memory with all that is `needed` and `liked`, or else `needed`. It is
+  // mapped if the CPU was to see it, and can.
   Memory(const Context& vk, size_t size, VkMemoryPropertyFlags needed,
          VkMemoryPropertyFlags liked) {
     auto info = Blank<VkBufferCreateInfo>(VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO);
@@ -42,30 +46,34 @@ struct Memory {
       request.memoryTypeIndex = find(needed);
     memory.Create(vk.device, vk.vkAllocateMemory, vk.vkFreeMemory, request, "vkAllocateMemory");
     Check(vk.vkBindBufferMemory(vk.device, buffer, memory, 0), "vkBindBufferMemory");
+    const VkMemoryPropertyFlags found =
+        vk.memory.memoryTypes[request.memoryTypeIndex].propertyFlags;
+    const VkMemoryPropertyFlags shared = needed != 0 ? needed : liked;
+    if (!(shared & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) || (found & shared) != shared) return;
+    void* place;
+    Check(vk.vkMapMemory(vk.device, memory, 0, VK_WHOLE_SIZE, 0, &place), "vkMapMemory");
+    mapped = static_cast<char*>(place);
+    cached = found & VK_MEMORY_PROPERTY_HOST_CACHED_BIT;
   }
 
   Owned<VkDeviceMemory> memory;
   Owned<VkBuffer> buffer;
+  char* mapped = nullptr;
+  bool cached = false;
 };
 
 VkBuffer BufferOf(void* handle) { return static_cast<Memory*>(handle)->buffer; }
 
 class VulkanDriver final : public Driver {
  public:
-  explicit VulkanDriver(const Context& context)
-      : vk_(context),
-        staging_(vk_, kStagingSize, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT,
-                 VK_MEMORY_PROPERTY_HOST_CACHED_BIT) {
+  explicit VulkanDriver(const Context& context) : vk_(context) {
     vk_.vkGetDeviceQueue(vk_.device, vk_.family, 0, &queue_);
     CD_CREATE(fence_, vk_, Fence, Blank<VkFenceCreateInfo>(VK_STRUCTURE_TYPE_FENCE_CREATE_INFO));
-    void* mapped;
-    Check(vk_.vkMapMemory(vk_.device, staging_.memory, 0, VK_WHOLE_SIZE, 0, &mapped),
-          "vkMapMemory");
-    mapped_ = static_cast<char*>(mapped);
   }
 
   void* Allocate(size_t size) override {
-    return new Memory(vk_, size, 0, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
+    constexpr VkMemoryPropertyFlags kOwn = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+    return new Memory(vk_, size, 0, vk_.unified_memory ? kUnifiedMemory : kOwn);
   }
 
   void Free(void* buffer) override {
@@ -74,17 +82,28 @@ class VulkanDriver final : public Driver {
   }
 
   void Upload(void* buffer, size_t offset, const char* data, size_t size) override {
+    if (char* mapped = static_cast<Memory*>(buffer)->mapped) {
+      FinishWith(buffer);
+      std::memcpy(mapped + offset, data, size);
+      return;
+    }
     Stage(size, [&](size_t done, size_t place, size_t count) {
-      std::memcpy(mapped_ + place, data + done, count);
+      std::memcpy(staging_->mapped + place, data + done, count);
       waiting_.push_back(
-          {nullptr, {staging_.buffer, BufferOf(buffer)}, {}, {place, offset + done, count}});
+          {nullptr, {staging_->buffer, BufferOf(buffer)}, {}, {place, offset + done, count}});
     });
   }
 
   void Download(void* buffer, size_t offset, char* data, size_t size) override {
+    const Memory& memory = *static_cast<Memory*>(buffer);
+    if (memory.mapped != nullptr && (memory.cached || size <= kMostUncached)) {
+      FinishWith(buffer);
+      std::memcpy(data, memory.mapped + offset, size);
+      return;
+    }
     Stage(size, [&](size_t done, size_t place, size_t count) {
       waiting_.push_back(
-          {nullptr, {BufferOf(buffer), staging_.buffer}, {}, {offset + done, place, count}});
+          {nullptr, {BufferOf(buffer), staging_->buffer}, {}, {offset + done, place, count}});
       deliveries_.push_back({data + done, place, count});
     });
   }
@@ -107,23 +126,27 @@ class VulkanDriver final : public Driver {
     const std::vector<Command> commands = std::exchange(waiting_, {});
     const std::vector<Delivery> deliveries = std::exchange(deliveries_, {});
     auto staged = Blank<VkMappedMemoryRange>(VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE);
-    staged.memory = staging_.memory;
+    if (staging_) staged.memory = staging_->memory;
     staged.size = std::exchange(staged_, 0);
 
     const Recording& recording = Recall(commands);
     if (staged.size != 0) Check(vk_.vkFlushMappedMemoryRanges(vk_.device, 1, &staged), "a flush");
     auto submit = Blank<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
     submit.commandBufferCount = 1;
-    submit.pCommandBuffers = recording.buffer();
     Check(vk_.vkResetFences(vk_.device, 1, fence_.address()), "vkResetFences");
-    Check(vk_.vkQueueSubmit(queue_, 1, &submit, fence_), "vkQueueSubmit");
-    ++submits;
+    for (const VkCommandBuffer& buffer : recording.buffers()) {
+      submit.pCommandBuffers = &buffer;
+      const VkFence fence = &buffer == &recording.buffers().back() ? VkFence(fence_) : VkFence{};
+      Check(vk_.vkQueueSubmit(queue_, 1, &submit, fence), "vkQueueSubmit");
+      ++submits;
+    }
     Check(vk_.vkWaitForFences(vk_.device, 1, fence_.address(), VK_TRUE, UINT64_MAX),
           "waiting for the GPU");
     recording.ReadTimes(times_);
     if (deliveries.empty()) return;
     Check(vk_.vkInvalidateMappedMemoryRanges(vk_.device, 1, &staged), "reading from the GPU");
-    for (const Delivery& each : deliveries) std::memcpy(each.to, mapped_ + each.place, each.size);
+    for (const Delivery& each : deliveries)
+      std::memcpy(each.to, staging_->mapped + each.place, each.size);
   }
 
   void StartTiming() override {
@@ -179,9 +202,21 @@ class VulkanDriver final : public Driver {
     if (waiting_.size() >= kMostCommands) Finish();
   }
 
+  // Does the waiting work, if any of it uses this buffer.
+  void FinishWith(void* buffer) {
+    const auto uses = [&](const Command& command) {
+      return std::ranges::count(command.buffers, BufferOf(buffer)) != 0;
+    };
+    if (std::ranges::any_of(waiting_, uses)) Finish();
+  }
+
   // Gives `move` a place in the staging buffer for each piece of a transfer.
   template <typename Move>
   void Stage(size_t size, Move move) {
+    if (!staging_) {
+      staging_.emplace(vk_, kStagingSize, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT,
+                       VK_MEMORY_PROPERTY_HOST_CACHED_BIT);
+    }
     for (size_t done = 0; done < size;) {
       const size_t count = std::min(size - done, kStagingSize);
       if (count > kStagingSize - staged_) Finish();
@@ -206,8 +241,7 @@ class VulkanDriver final : public Driver {
   }
 
   const Context vk_;
-  const Memory staging_;
-  char* mapped_;
+  std::optional<Memory> staging_;
   size_t staged_ = 0;
   VkQueue queue_;
   Owned<VkFence> fence_;

@@ -112,6 +112,9 @@ Pipelines::Pipelines(const Context& vk, std::string_view code,
     MakeLayout(vk, kernels[index], all[index]);
     Compile(vk, cache, words, all[index]);
   }
+  for (Pipeline& pipeline : all) {
+    code.remove_prefix(code.copy(reinterpret_cast<char*>(&pipeline.work), sizeof pipeline.work));
+  }
 
   size_t size = 0;
   if (were_cached || vk.vkGetPipelineCacheData(vk.device, cache, &size, nullptr) != VK_SUCCESS) {

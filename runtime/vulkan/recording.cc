@@ -6,13 +6,24 @@ namespace {
 constexpr VkPipelineStageFlags kKernels = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
 constexpr VkPipelineStageFlags kCopies = VK_PIPELINE_STAGE_TRANSFER_BIT;
 
+// Drivers reset the GPU when one submission takes too long: half a second, for V3D and Panfrost.
+// These many statements should take the slowest GPU of each kind well under that.
+double MostWork(const Context& vk) {
+  return vk.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 2e10 : 2e8;
+}
+
+double WorkOf(const Command& command) {
+  if (command.pipeline == nullptr) return 0;
+  const auto& groups = command.numbers;
+  return command.pipeline->work * static_cast<double>(groups[0] * groups[1] * groups[2]);
+}
+
 }  // namespace
 
 Recording::Recording(const Context& vk, const std::vector<Command>& commands, bool timed)
     : vk_(vk), commands_(commands), timed_(timed) {
   MakePools();
-  const auto begin = Blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
-  Check(vk_.vkBeginCommandBuffer(buffer_, &begin), "vkBeginCommandBuffer");
+  Begin();
   const bool stamped = timestamps_ != VK_NULL_HANDLE;
   if (stamped) vk_.vkCmdResetQueryPool(buffer_, timestamps_, 0, 2 * launches_);
   uint32_t query = 0;
@@ -20,8 +31,15 @@ Recording::Recording(const Context& vk, const std::vector<Command>& commands, bo
     if (!stamped) return;
     vk_.vkCmdWriteTimestamp(buffer_, VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timestamps_, query++);
   };
+  double work = 0;
   for (const Command& command : commands_) {
     if (command.pipeline != nullptr) {
+      if (work > 0 && work + WorkOf(command) > MostWork(vk_)) {
+        End();
+        Begin();
+        work = 0;
+      }
+      work += WorkOf(command);
       Barrier(kKernels, VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
       stamp();
       Launch(command);
@@ -32,18 +50,26 @@ Recording::Recording(const Context& vk, const std::vector<Command>& commands, bo
       vk_.vkCmdCopyBuffer(buffer_, command.buffers[0], command.buffers[1], 1, &region);
     }
   }
-  Barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);
-  Check(vk_.vkEndCommandBuffer(buffer_), "vkEndCommandBuffer");
+  Barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
+  End();
 }
+
+void Recording::Begin() {
+  auto one = Blank<VkCommandBufferAllocateInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO);
+  one.commandPool = pool_;
+  one.commandBufferCount = 1;
+  Check(vk_.vkAllocateCommandBuffers(vk_.device, &one, &buffer_), "vkAllocateCommandBuffers");
+  buffers_.push_back(buffer_);
+  const auto begin = Blank<VkCommandBufferBeginInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO);
+  Check(vk_.vkBeginCommandBuffer(buffer_, &begin), "vkBeginCommandBuffer");
+}
+
+void Recording::End() { Check(vk_.vkEndCommandBuffer(buffer_), "vkEndCommandBuffer"); }
 
 void Recording::MakePools() {
   auto pool = Blank<VkCommandPoolCreateInfo>(VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO);
   pool.queueFamilyIndex = vk_.family;
   CD_CREATE(pool_, vk_, CommandPool, pool);
-  auto one = Blank<VkCommandBufferAllocateInfo>(VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO);
-  one.commandPool = pool_;
-  one.commandBufferCount = 1;
-  Check(vk_.vkAllocateCommandBuffers(vk_.device, &one, &buffer_), "vkAllocateCommandBuffers");
 
   VkDescriptorPoolSize size{VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1};
   for (const Command& command : commands_) {

@@ -1,4 +1,4 @@
-// A list of commands, and the command buffer that was recorded from it.
+// A list of commands, and the command buffers that were recorded from it.
 #ifndef CROSSDEPLOY_VULKAN_RECORDING_H_
 #define CROSSDEPLOY_VULKAN_RECORDING_H_
 
@@ -25,13 +25,16 @@ class Recording {
   bool Repeats(const std::vector<Command>& commands, bool timed) const {
     return timed == timed_ && commands == commands_;
   }
-  const VkCommandBuffer* buffer() const { return &buffer_; }
+  // Each is submitted by itself, in this order.
+  const std::vector<VkCommandBuffer>& buffers() const { return buffers_; }
 
   // Adds each launch's microseconds, once a timed recording has run.
   void ReadTimes(std::vector<double>& times) const;
 
  private:
   void MakePools();
+  void Begin();
+  void End();
   void Launch(const Command& command);
   void Barrier(VkPipelineStageFlags next, VkAccessFlags access);
 
@@ -42,7 +45,8 @@ class Recording {
   Owned<VkCommandPool> pool_;
   Owned<VkDescriptorPool> descriptors_;
   Owned<VkQueryPool> timestamps_;
-  VkCommandBuffer buffer_;
+  std::vector<VkCommandBuffer> buffers_;
+  VkCommandBuffer buffer_;  // The last of them.
 };
 
 }  // namespace crossdeploy::gpu

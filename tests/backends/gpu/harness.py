@@ -82,9 +82,9 @@ def build(model, feed, gpu, folder, choose=None, spoil=None):
     return library(folder / "model.so", source, *(folder / "objects").iterdir(), target="native")
 
 
-def run(bundle, model, feed, gpu, folder, choose=None):
+def run(bundle, model, feed, gpu, folder, choose=None, spoil=None):
     validation = Validation(folder)
-    file = build(model, feed, gpu, folder, choose)
+    file = build(model, feed, gpu, folder, choose, spoil)
     found = report(bundle, "--model", file, "--output-dir", folder / "out", env=validation.env)
     if gpu.api == "vulkan":
         validation.assert_silent()

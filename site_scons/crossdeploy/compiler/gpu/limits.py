@@ -9,6 +9,7 @@ from crossdeploy.config.board import Board
 
 # Vulkan promises no more work-groups than this along an axis.
 MOST_GROUPS = 65535
+_OPENCL_BUFFERS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,7 @@ class Gpu:
     local_memory: int = 16384
     fp16: bool = False
     int64: bool = False
-    buffers: int = 16
+    buffers: int = 8
     registers: int = 64
     parallelism: int = 4096
 
@@ -37,7 +38,7 @@ class Gpu:
             half_arithmetic=True,
             half_conversion=True,
             convolves_in_place=True,
-            most_loads=self.buffers - 1,
+            most_loads=(self.buffers if self.api == "vulkan" else _OPENCL_BUFFERS) - 1,
         )
 
     @property

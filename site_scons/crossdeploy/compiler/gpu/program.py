@@ -1,5 +1,6 @@
 """All of a model's kernels, and the bytes that the runtime loads them from."""
 
+import math
 import struct
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -56,6 +57,7 @@ class Program:
         else:
             modules = (_spirv(tools, name, text) for name, text in self.sources().items())
             kind, form, code = b"crossdeploy_vulkan", b"spv", b"".join(map(_sized, modules))
+            code += b"".join(struct.pack("<d", k.statements * math.prod(k.threads)) for k in self.kernels)
         signatures = (
             _sized(kernel.name.encode()) * 2
             + _counted(_HANDLE if is_buffer else _scalar(dtype) for dtype, is_buffer in kernel.parameters)

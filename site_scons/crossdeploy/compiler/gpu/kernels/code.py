@@ -42,6 +42,8 @@ class SourceWriter(ABC):
         self.groups = [1, 1]
         self.helpers: dict[str, str] = {}
         self.shared_bytes = 0
+        self.statements = 0  # that one work-item runs, roughly
+        self._turns = 1
         self._written: set[int] = set()
         self._shared: list[str] = []
         self._lines: list[str] = []
@@ -98,6 +100,7 @@ class SourceWriter(ABC):
 
     def line(self, text: str) -> None:
         self._lines.append(text)
+        self.statements += self._turns
 
     def fresh(self, prefix: str = "v") -> str:
         self._names += 1
@@ -127,9 +130,11 @@ class SourceWriter(ABC):
         return name
 
     @contextmanager
-    def block(self, heading: str) -> Iterator[None]:
+    def block(self, heading: str, turns: int = 1) -> Iterator[None]:
         self.line(f"{heading} {{".lstrip())
+        outside, self._turns = self._turns, self._turns * max(turns, 1)
         yield
+        self._turns = outside
         self.line("}")
 
     @contextmanager
@@ -139,7 +144,8 @@ class SourceWriter(ABC):
             return
         name = self.fresh("i")
         spell(end + step)  # the counter passes the end once
-        with self.block(f"for (int {name} = {spell(start)}; {name} < {end}; {name} += {step})"):
+        heading = f"for (int {name} = {spell(start)}; {name} < {end}; {name} += {step})"
+        with self.block(heading, math.ceil(end / step)):
             yield symbol(name, least(start), end - 1)
 
     @contextmanager

@@ -2,6 +2,7 @@
 
 Many phones lack the features for 8, 16 and 64-bit buffers, so every buffer is seen as 32-bit words. One
 narrow element is stored with atomics, as its neighbours in the word may belong to other work-items.
+A buffer is declared as one type only, since some of Qualcomm's drivers get two views of a binding wrong.
 """
 
 import numpy as np
@@ -43,17 +44,19 @@ def _bits(dtype: str) -> int:
 class Glsl(SourceWriter):
     def __init__(self, gpu: Gpu, name: str) -> None:
         super().__init__(gpu, name)
-        self._views: dict[tuple[int, str], None] = {}
+        self._elements: dict[int, str] = {}  # for a slot, the type of the words that are reached singly
+        self._vectors: dict[int, str] = {}  # and of those that hold four elements
         self._atomic: set[int] = set()
 
     def text(self) -> str:
         size = ", ".join(f"local_size_{axis} = {n}" for axis, n in zip("xyz", self.threads, strict=True))
         buffers = [slot for slot, (_, is_buffer) in enumerate(self.parameters) if is_buffer]
         lines = [f"layout({size}) in;"]
-        for slot, kind in self._views:
+        for slot, kind in (self._vectors | self._elements).items():
             use = "coherent " if slot in self._atomic else "" if slot in self._written else "readonly "
             layout = f"layout(std430, binding = {buffers.index(slot)})"
-            lines.append(f"{layout} {use}buffer P{slot}_{kind} {{ {kind} p{slot}_{kind}[]; }};")
+            lines.append(f"{layout} {use}buffer P{slot} {{ {kind} p{slot}[]; }};")
+        lines += map(self._vector_access, self._vectors)
         if scalars := [f"uvec2 p{slot};" for slot in range(len(self.parameters)) if slot not in buffers]:
             lines.append(f"layout(push_constant) uniform Scalars {{ {' '.join(scalars)} }};")
         lines += [f"shared {array}" for array in self._shared]
@@ -124,7 +127,8 @@ class Glsl(SourceWriter):
 
     def load_vector(self, slot: int, index: str, kind: str = "vec4") -> str:
         dtype = self.dtype(slot)
-        words = f"{self._view(slot, _VECTOR_WORDS[dtype])}[{index}]"
+        words = f"READ{slot}({index})"
+        self._vectors[slot] = _VECTOR_WORDS[dtype]
         return words if dtype == "float32" else self._call(f"{dtype}_{kind}", words)
 
     def store_vector(self, slot: int, index: str, value: str) -> None:
@@ -136,11 +140,21 @@ class Glsl(SourceWriter):
         elif dtype != "float32":
             parts = self.let("uvec4", f"(uvec4(ivec4({value})) & 255u) << uvec4(0, 8, 16, 24)")
             value = f"{parts}.x | {parts}.y | {parts}.z | {parts}.w"
-        self.line(f"{self._view(slot, _VECTOR_WORDS[dtype])}[{index}] = {value};")
+        self._vectors[slot] = _VECTOR_WORDS[dtype]
+        self.line(f"WRITE{slot}({index}, ({value}));")
 
     def _view(self, slot: int, kind: str) -> str:
-        self._views[slot, kind] = None
-        return f"p{slot}_{kind}"
+        self._elements[slot] = kind
+        return f"p{slot}"
+
+    def _vector_access(self, slot: int) -> str:
+        kind = self._vectors[slot]
+        if self._elements.get(slot, kind) == kind:
+            return f"#define READ{slot}(i) p{slot}[i]\n#define WRITE{slot}(i, v) p{slot}[i] = v"
+        words = [f"p{slot}[i * {kind[-1]} + {n}]" for n in range(int(kind[-1]))]
+        stores = " ".join(f"{word} = v[{n}];" for n, word in enumerate(words))
+        write = f"\nvoid WRITE{slot}(int i, {kind} v) {{ {stores} }}" if slot in self._written else ""
+        return f"{kind} READ{slot}(int i) {{ return {kind}({', '.join(words)}); }}{write}"
 
     def _call(self, helper: str, value: str) -> str:
         self.helpers[helper] = _HELPERS[helper]

@@ -31,6 +31,7 @@ _FUNCTIONS = {
     **{name: f"f_{name}" for name in ("erf", "fmod", "log10", "log1p", "pow", "sigmoid", "tanh")},
     **{"round": "rint", "nearbyint": "rint", "likely": ""},
 }
+_OPEN_TURNS = 64  # a guess, for a loop whose length the data decides
 _MOST_PRIVATE = 16384  # elements in one work-item's own array
 
 
@@ -84,7 +85,8 @@ class _LoopSpeller:
                 name = self.values[var] = code.let(kind, self._as(var, node.min))
                 end = code.let(kind, f"{name} + {self._as(var, node.extent)}")
                 step = "1" if node.step is None else self._as(var, node.step)
-                self._block(f"for (; {name} < {end}; {name} += {step})", node.body)
+                turns = int(node.extent) if isinstance(node.extent, tirx.IntImm) else _OPEN_TURNS
+                self._block(f"for (; {name} < {end}; {name} += {step})", node.body, turns)
             case tirx.While():
                 self._block(f"while ({self._truth(node.condition)})", node.body)
             case tirx.IfThenElse():
@@ -102,8 +104,8 @@ class _LoopSpeller:
             case _:
                 raise Untranslatable(f"it has a statement of the kind {type(node).__name__}")
 
-    def _block(self, heading: str, body: Any) -> None:
-        with self.code.block(heading):
+    def _block(self, heading: str, body: Any, turns: int = 1) -> None:
+        with self.code.block(heading, turns):
             self.statement(body)
 
     def _bind_thread(self, axis: tirx.IterVar, size: Any) -> None:

@@ -12,6 +12,18 @@ typedef float4 vec4;
 #define QUOTIENT(a, n) ((int)((uint)(a) / (n)))
 #define REMAINDER(a, n) ((int)((uint)(a) % (n)))
 float TO_HALF(float x) { ushort h; vstore_half_rte(x, 0, (half*)&h); return vload_half(0, (half*)&h); }"""
+# A driver may allow a kernel smaller work-groups than the device's. The runtime then builds the program
+# again with ANY_GROUP, in which the kernels whose work-items share nothing take groups of any size.
+_GROUPS = """\
+#ifdef ANY_GROUP
+#define GROUP_OF(n)
+#define GROUP_ID(n) (get_global_id(0) / n)
+#define LOCAL_ID(n) (get_global_id(0) % n)
+#else
+#define GROUP_OF(n) __attribute__((reqd_work_group_size(n, 1, 1)))
+#define GROUP_ID(n) get_group_id(0)
+#define LOCAL_ID(n) get_local_id(0)
+#endif"""
 # The runtime looks for the word "require", to say in plain words that a GPU lacks this.
 _HALVES = """\
 // cl_khr_fp16 : require
@@ -28,7 +40,7 @@ def program(kernels: Sequence[SourceWriter]) -> str:
     """One program for all of a model, which a driver compiles far sooner than many small ones."""
     helpers = {name: text for kernel in kernels for name, text in kernel.helpers.items()}
     body = "\n".join([*helpers.values(), *(kernel.text() for kernel in kernels)])
-    return "\n".join([*[_HALVES] * ("hvec4" in body), _PRELUDE, *functions.definitions(body), body])
+    return "\n".join([*[_HALVES] * ("hvec4" in body), _PRELUDE, _GROUPS, *functions.definitions(body), body])
 
 
 class OpenCl(SourceWriter):
@@ -41,8 +53,13 @@ class OpenCl(SourceWriter):
 
         parameters = ", ".join(declare(slot, *kind) for slot, kind in enumerate(self.parameters))
         size = ", ".join(map(str, self.threads))
-        heading = f"kernel __attribute__((reqd_work_group_size({size})))\nvoid {self.name}({parameters}) {{"
-        return "\n".join([heading, *(f"  local {array}" for array in self._shared), self._body(), "}\n"])
+        body, group = self._body(), f"__attribute__((reqd_work_group_size({size})))"
+        if not (self._shared or "barrier(" in body) and self.threads[1:] == [1, 1]:
+            group = f"GROUP_OF({self.threads[0]})"
+            for level in ("group", "local"):
+                body = body.replace(f"get_{level}_id(0)", f"{level.upper()}_ID({self.threads[0]})")
+        heading = f"kernel {group}\nvoid {self.name}({parameters}) {{"
+        return "\n".join([heading, *(f"  local {array}" for array in self._shared), body, "}\n"])
 
     def long_type(self, signed: bool) -> str:
         return "long" if signed else "ulong"

@@ -58,8 +58,8 @@ inline std::shared_ptr<void> MapWeightsFile(const void* inside, const WeightsHea
   return mapping;
 }
 
-// Puts each weight in the place of the constant that stands for it: pairs of int64, which hold an
-// offset, a type's code and bits, a rank and a shape. `bytes` start with the header.
+// Puts each weight in the place of the constant that stands for it: one of type int128, whose
+// halves hold an offset, a type's code and bits, a rank and a shape. `bytes` start with the header.
 inline void AttachWeights(const Library& library, std::string_view bytes, tvm::ffi::Module module) {
   using tvm::runtime::Tensor;
   struct Mapped {
@@ -80,7 +80,7 @@ inline void AttachWeights(const Library& library, std::string_view bytes, tvm::f
   auto& executable = dynamic_cast<tvm::runtime::vm::VMExecutable&>(*module.operator->());
   for (tvm::ffi::Any& constant : executable.constants) {
     const auto* place = constant.as<tvm::ffi::TensorObj>();
-    if (place == nullptr || place->dtype.lanes != 2) continue;
+    if (place == nullptr || place->dtype.bits != 128) continue;
     const auto* numbers = static_cast<const int64_t*>(place->data);
     const DLDataType type{static_cast<uint8_t>(numbers[1]), static_cast<uint8_t>(numbers[2]), 1};
     const tvm::ffi::Shape shape(numbers + 4, numbers + 4 + numbers[3]);

@@ -9,18 +9,20 @@ from typing import Any
 import tvm
 from tvm import te
 
-from crossdeploy.compiler.codegen.data_object import pack_data
-from crossdeploy.compiler.codegen.llvm import cpu_features, export_objects, llvm_target
+from crossdeploy.compiler.codegen.data_object import MOST_IN_A_LIBRARY, export_with_weights
+from crossdeploy.compiler.codegen.llvm import cpu_features, llvm_target
+from crossdeploy.compiler.codegen.weights_file import WeightsFile
 from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.frontend.loading import StageHook, stage_writer, to_relax
 from crossdeploy.compiler.frontend.random_numbers import takes_seed
 from crossdeploy.compiler.tuning.records import Picks, Scope
-from crossdeploy.config.architectures import Cpu
+from crossdeploy.config.architectures import ARCHITECTURES, Cpu
 from crossdeploy.config.model import Function
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.locations import shown
+from crossdeploy.model.onnx.reading import refuse_more_weights
 from crossdeploy.model.onnx.values import Unsupported
 from crossdeploy.model.user_code import local_imports
 
@@ -33,12 +35,15 @@ def build(
     target: tvm.target.Target,
     on_stage: StageHook,
     picks: Picks | None = None,
+    weights: WeightsFile | None = None,
 ) -> Any:
     try:
-        executable = pipeline.build(module, target, on_stage, choose=picks)
+        executable = pipeline.build(module, target, on_stage, choose=picks, weights=weights)
         if any(part.kind == "llvm" for part in executable.mod.imports):
             return executable
-        return pipeline.build(_with_a_kernel(module), target)
+        return pipeline.build(_with_a_kernel(module), target, weights=weights)
+    except OSError:
+        raise  # the weights are written meanwhile, and the disk may be full
     except Exception as error:
         if terminal.verbose:
             raise
@@ -68,16 +73,20 @@ def compile_model(
     tuning: Path | None = None,
 ) -> list[Path]:
     """`dump_ir` is empty, or the name that the step's folder will have."""
+    if ARCHITECTURES[cpu.arch].bits == 32:
+        fix = "use a lower precision, or a 64-bit board"
+        refuse_more_weights(model, MOST_IN_A_LIBRARY, "a 32-bit board", fix)
     on_stage = stage_writer(out / "ir" if dump_ir else None)
     module, outputs = to_relax(model, converters, passes, on_stage)
     facts = {**facts, "random": True} if takes_seed(module) else facts
     target = llvm_target(cpu)
     picks = Picks.recorded(tuning, Scope(str(target.attrs["mcpu"]), str(facts["precision"])))
-    executable = build(str(facts["name"]), module, target, on_stage, picks)
-    del module  # it holds the weights as they were before they were packed
-    objects = out / "objects"
+    objects, shipped = out / "objects", out / "shipped"
     objects.mkdir()
-    export_objects(executable, objects, fpack_imports=pack_data)
+    shipped.mkdir()
+    weights = WeightsFile(shipped / f"{facts['name']}.weights")
+    executable = build(str(facts["name"]), module, target, on_stage, picks, weights)
+    export_with_weights(executable, weights, objects)
     processor = {"name": str(target.attrs["mcpu"]), "features": cpu_features(target)}
     write_json(
         objects / "description.json",

@@ -17,7 +17,7 @@ from tvm import relax
 ALIGNMENT = 64  # of each weight, as of any tensor that a kernel is given
 _SMALLEST = 1024  # bytes
 _NUMPY_TYPE = re.compile(r"u?int(8|16|32|64)|float(16|32|64)|bool")
-_STAND_IN_TYPE = "int64x2"  # no tensor of a model's own has it
+_STAND_IN_TYPE = "int128"  # no tensor of a model's own has it
 
 
 class WeightsFile:
@@ -41,8 +41,8 @@ class WeightsFile:
         if array.nbytes < _SMALLEST:
             return value
         numbers = [self._offset(array), kind.type_code, kind.bits, array.ndim, *array.shape]
-        pairs = np.array(numbers + [0] * (len(numbers) % 2), np.int64).reshape(-1, 2)
-        place = tvm.runtime.empty([len(pairs)], _STAND_IN_TYPE).copyfrom(pairs)
+        pairs = np.array(numbers + [0] * (len(numbers) % 2), np.int64)
+        place = tvm.runtime.tensor(pairs)._create_view([len(pairs) // 2], _STAND_IN_TYPE)
         return tvm.ir.GenericConst(place, value.ty)
 
     def take_all(self, module: tvm.IRModule) -> tvm.IRModule:

@@ -101,7 +101,7 @@ class CpuProduct(CpuWork):
         if run % group or lanes > width:
             weights = np.pad(weights, [(0, 0), (0, 0), (0, -run % group), (0, max(lanes - width, 0))])
         panels = pack_columns(weights, lanes, tiling.vectors)
-        return panels.reshape(batches, -1, group, *panels.shape[-2:]).transpose(0, 3, 1, 4, 2).ravel()
+        return panels.reshape(batches, -1, group, *panels.shape[-2:]).transpose(0, 3, 1, 4, 2)
 
     def emit(self, code: TirWriter, tiling: ProductTiling, formula: Formula) -> None:
         self.emit_rows(code, tiling, formula, code.buffers[:2], 0)

@@ -131,3 +131,16 @@ def test_the_text_detector_at_multiples_of_32(project, precision, least_cosine):
     feeds = ({"x": page(*size, seed=99)} for size in sizes)
     for size, pair in zip(sizes, answers(bundle, "detector", original, feeds), strict=True):
         assert cosine(*pair) > least_cosine, size
+
+
+def test_ssdlite_verifies_with_its_own_post_processing(project):
+    pins = ["torch==2.14.1", "torchvision==0.29.1", "onnx==1.24.0"]
+    python = downloads.store().tool_environment(pins, "torchvision")
+    file = project.warm("host").folder / "ssdlite.onnx"
+    subprocess.run([python, "-P", Path(__file__).with_name("export_ssdlite.py"), file], check=True)
+    assert "passed: host-ssdlite" in project.scons("verify", "target=host", f"model={file}").output
+    session = onnxruntime.InferenceSession(file)
+    boxes = session.run(
+        None, {"images": np.load(project.folder / "dist/host-ssdlite/models/ssdlite.sample/0.npy")}
+    )[0]
+    assert len(boxes) > 10

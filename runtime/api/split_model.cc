@@ -1,6 +1,7 @@
 #include "split_model.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 #include "block_pool.h"
@@ -9,7 +10,11 @@
 namespace crossdeploy {
 namespace {
 
-// One of a part's outputs; or, with no part, one of the model's inputs.
+// An output that `scons profile` adds: the microseconds that each part took.
+constexpr char kPartTimes[] = "crossdeploy.part_times";
+
+// One of a part's outputs. With no part, it is one of the model's inputs, or as a result
+// kPartTimes.
 struct TensorSource {
   Model* part;
   size_t index;
@@ -39,6 +44,7 @@ struct Chain {
 
   std::vector<RunningPart> parts;
   std::vector<TensorSource> results;
+  std::vector<double> microseconds;
 };
 
 class SplitModel final : public Model {
@@ -70,7 +76,9 @@ class SplitModel final : public Model {
 
   void Run(const Bindings& bound) override {
     latest_ = &ChainForShapes();
+    latest_->microseconds.clear();
     for (RunningPart& part : latest_->parts) {
+      const auto start = std::chrono::steady_clock::now();
       for (size_t index = 0; index < part.inputs.size(); ++index) {
         const TensorSpec& spec = part.model->description().inputs[index];
         const size_t size = ByteCount(spec.shape, spec.element_size);
@@ -80,17 +88,21 @@ class SplitModel final : public Model {
       own.inputs = part.inputs;
       own.outputs = part.outputs;
       part.model->Run(own);
+      const auto taken = std::chrono::steady_clock::now() - start;
+      latest_->microseconds.push_back(std::chrono::duration<double, std::micro>(taken).count());
     }
   }
 
   const int64_t* OutputShape(size_t index) const override {
     const TensorSource& source = latest_->results[index];
+    if (source.part == nullptr) return description_.outputs[index].shape.data();
     return source.part->OutputShape(source.index);
   }
 
   void GetOutput(size_t index, void* data, size_t size) const override {
     const TensorSource& source = latest_->results[index];
-    source.part->GetOutput(source.index, data, size);
+    if (source.part != nullptr) return source.part->GetOutput(source.index, data, size);
+    std::memcpy(data, latest_->microseconds.data(), size);
   }
 
   const cd_gpu_info* DescribeGpu() override {
@@ -129,7 +141,8 @@ class SplitModel final : public Model {
       chain.parts.push_back(std::move(part));
     }
     for (const TensorSpec& output : description_.outputs) {
-      chain.results.push_back(chain.Find(output.name, {}));
+      chain.results.push_back(output.name == kPartTimes ? TensorSource{}
+                                                        : chain.Find(output.name, {}));
     }
     return chain;
   }

@@ -1,5 +1,6 @@
 """Split models and lists of sizes through vendors' compilers."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -56,7 +57,7 @@ def test_a_split_model_runs_through_the_vendors_runtime(project, tmp_path):
         node("Conv", "x w", "y"),
         node("Relu", "x", "z"),
         node("Reshape", "y four", "boxes"),
-        node("Reshape", "z scored", "scores"),
+        node("Reshape", "y scored", "scores"),
         node("NonMaxSuppression", "boxes scores most overlap", "kept"),
     ]
     weights = {
@@ -71,6 +72,11 @@ def test_a_split_model_runs_through_the_vendors_runtime(project, tmp_path):
     write_board(project.folder / "targets/lab.yaml", "host", "rknn", fake_runtime("rknn", tmp_path / "sdk"))
     output = project.scons("verify", "target=lab", "model=boxes", *RKNN, "device=local").output
     assert "passed: lab-boxes-rknn-fp16 on this machine" in output and "on cpu, 0.0%" in output
+    output = project.scons("profile", "target=lab", "model=boxes", *RKNN, "device=local", "repeat=1").output
+    assert re.search(r"part on rknn +y, z\n", output) and "all on cpu" in output
+    assert (
+        "tune does not work" in project.scons("tune", "target=lab", "model=boxes", *RKNN, fails=True).output
+    )
     program = project.folder / "dist/lab-boxes-rknn-fp16/bin/model_run"
     refused = subprocess.run(
         [program], env={"FAKE_NPU": "absent"}, capture_output=True, text=True, timeout=60

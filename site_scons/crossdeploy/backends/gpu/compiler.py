@@ -56,13 +56,19 @@ def compile_model(
 
 
 def compile_timed(
-    out: Path, *, splits: Sequence[Path], keep_float: Sequence[str], shapes: Sequence[Any], **given: Any
+    out: Path,
+    *,
+    splits: Sequence[Path],
+    keep_float: Sequence[str],
+    shapes: Sequence[Any],
+    objects: Path,
+    **given: Any,
 ) -> None:
     """The model for inputs of these shapes alone, with one more output for each part: its calls' times."""
     if is_whole(splits):
         steps.compile_timed(out, **given)
         return
-    facts = read_json(given["description"])
+    facts = read_json(objects / "description.json")
     folder, ordinary = next(
         (folder, split)
         for folder, split in zip(splits, facts["splits"], strict=True)

@@ -36,6 +36,7 @@ class NpuBackend(Backend):
     emulable = False
     needs_driver = True
     hardware = "NPU"
+    timed_step = "crossdeploy.backends.npu.timed:time_parts"
 
     simulator: str  # for people
     surveyor: str  # the step's function; it takes `subject`

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from crossdeploy.backends.protocol import Backend, Site
 from crossdeploy.backends.registry import find_backend
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.compiler.tuning.records import Scope, read_entries, records_file
@@ -44,9 +45,13 @@ class Variant:
 
 
 def refuse_other_backends(bundle: BundlePlan, command: str) -> None:
+    def serves(backend: Backend) -> bool:
+        # Where the board has hardware of its own for a back end, its vendor chooses the kernels.
+        return bool(backend.timed_step) and not (command == "tune" and backend.hardware)
+
     for model in bundle.models:
-        if not model.backend.timed_step:
-            fix = f"use one of: {', '.join(name for name in BACKENDS if find_backend(name).timed_step)}"
+        if not serves(model.backend):
+            fix = f"use one of: {', '.join(name for name in BACKENDS if serves(find_backend(name)))}"
             raise UserError(f"scons {command} does not work with backend={model.backend.name}", fix)
 
 
@@ -63,10 +68,8 @@ class Timer:
             )
         self.bundle, self.model, self.device, self.threads = bundle, model, device, threads
         self.description = read_json(model.objects.path / "description.json")
-        gpu = model.objects.step.arguments.get("gpu")
-        self.scope = Scope(
-            gpu.scope if isinstance(gpu, Gpu) else self.description["cpu"]["name"], model.precision
-        )
+        gpu, cpu = model.objects.step.arguments.get("gpu"), self.description.get("cpu", {})
+        self.scope = Scope(gpu.scope if isinstance(gpu, Gpu) else cpu.get("name", ""), model.precision)
 
     def recorded(self) -> dict[str, str]:
         """The tilings that the bundle was built with, beyond the defaults."""
@@ -91,13 +94,24 @@ class Timer:
                 **{key: value for key, value in ordinary.arguments.items() if key in _SHARED_ARGUMENTS},
                 "description": self.model.objects / "description.json",
                 "tilings": tilings,
-                **({"shapes": self.shapes(files)} if self.model.job.splits else {}),
+                **(
+                    {"shapes": self.shapes(files), "objects": self.model.objects}
+                    if self.model.job.splits
+                    else {}
+                ),
             },
             in_child=True,
         )
-        library = plan_model_library(
-            self.bundle.runtime, f"timed-{name}", step / "objects", self.bundle.board
+        bundle, job = self.bundle, self.model.job
+        site = Site(
+            board=bundle.board,
+            tools=bundle.tools,
+            runtime=bundle.runtime,
+            request=job.request,
+            store=job.store,
         )
+        engine = self.model.backend.parts(site).libraries
+        library = plan_model_library(bundle.runtime, f"timed-{name}", step / "objects", bundle.board, engine)
         execute(step)
         execute(library.step)
         return Variant(f"timed-{name}", library.path, **read_json(step.folder / "calls.json"))

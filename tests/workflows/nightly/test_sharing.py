@@ -16,6 +16,8 @@ from support.server import free_port
 
 pytestmark = pytest.mark.ci
 
+UNITS = 4  # of the miniature runtime: its library, two programs, and the stack's canary
+
 
 @contextlib.contextmanager
 def running(argv, ready, **options):
@@ -113,7 +115,7 @@ def test_ccache(project, tmp_path):
         assert build(project, name, "cache=none", "launcher=ccache", env=env)[1] == expected
     printed = subprocess.check_output(["ccache", "--print-stats"], env=env | {"PATH": "/usr/bin"}, text=True)
     counts = {name: int(count) for name, count in map(str.split, printed.splitlines())}
-    assert (counts["cache_miss"], counts["direct_cache_hit"] + counts["preprocessed_cache_hit"]) == (3, 3)
+    assert counts["cache_miss"] == counts["direct_cache_hit"] + counts["preprocessed_cache_hit"] == UNITS
 
 
 def test_distcc(project, tmp_path):
@@ -138,4 +140,4 @@ def test_distcc(project, tmp_path):
     with running(argv, lambda: not socket.create_connection(("127.0.0.1", port)).close(), env=settings):
         env = {"DISTCC_HOSTS": f"127.0.0.1:{port}", "DISTCC_FALLBACK": "0", "DISTCC_DIR": str(tmp_path)}
         assert build(project, "remote", "cache=none", "launcher=distcc", env=env)[1] == expected
-    assert log.read_text().count("COMPILE_OK") == 3
+    assert log.read_text().count("COMPILE_OK") == UNITS

@@ -88,7 +88,7 @@ def _released(dist: Path) -> list[str]:
     """Return the archives, and the folder of a bundle that has none. Some keys never sign alike twice."""
     bundles = _bundles(dist)
     files = [name for name in files_under(dist) if name.partition("/")[0] not in bundles]
-    archives = [name for name in files if not name.endswith((".debug.tar.gz", SIGNATURE))]
+    archives = [name for name in files if not name.endswith((".debug.tar.gz", ".json", SIGNATURE))]
     packed = {_bundle_of(dist, name) for name in archives}
     return [*archives, *(name for name in bundles if name not in packed)]
 

@@ -29,18 +29,25 @@ std::string AllowedSizes(const Axis& axis) {
 
 // One axis of one input, with the size that it has now.
 struct Use {
-  std::string Text() const { return std::to_string(size) + " in input " + *input; }
+  std::string Text() const {
+    return std::to_string(size) + (input->is_state ? " in the state " : " in input ") + input->name;
+  }
 
-  const std::string* input;
+  const ShapedInput* input;
   int64_t size;
 };
 
-Use FirstUse(std::span<const ShapedInput> inputs, const std::string& dimension) {
+Use FindUse(std::span<const ShapedInput> inputs, const std::string& dimension) {
   for (const ShapedInput& input : inputs) {
     for (size_t i = 0; i < input.axes.size(); ++i) {
-      if (input.axes[i].name == dimension) return {&input.name, input.shape[i]};
+      if (input.axes[i].name == dimension) return {&input, input.shape[i]};
     }
   }
+  return {nullptr, -1};
+}
+
+Use FirstUse(std::span<const ShapedInput> inputs, const std::string& dimension) {
+  if (const Use use = FindUse(inputs, dimension); use.input != nullptr) return use;
   throw Failure(CD_ERROR_LOAD, "its description gives no input the dimension " + dimension);
 }
 
@@ -70,19 +77,40 @@ void CheckShape(const ShapedInput& input) {
   }
 }
 
+void CheckState(const ShapedInput& state) {
+  bool fits = state.shape.size() == state.axes.size();
+  for (size_t i = 0; fits && i < state.axes.size(); ++i) {
+    const Axis& axis = state.axes[i];
+    fits = Allows(axis, state.shape[i]);
+    if (axis.name.empty() || state.shape[i] <= axis.max) continue;
+    throw Failure(CD_ERROR_STATE, "the state is full: it would grow to " +
+                                      std::to_string(state.shape[i]) + ", and the most is " +
+                                      std::to_string(axis.max));
+  }
+  if (fits) return;
+  throw Failure(CD_ERROR_RUN, "it gave [" + Listed(state.shape) + "] for the state " + state.name +
+                                  ", which cannot have that shape");
+}
+
+int64_t FindSize(std::span<const ShapedInput> inputs, const std::string& dimension) {
+  return FindUse(inputs, dimension).size;
+}
+
 void CheckAgreement(std::span<const ShapedInput> inputs) {
   const auto each_named_axis = [&](auto check) {
     for (const ShapedInput& input : inputs) {
       for (size_t i = 0; i < input.axes.size(); ++i) {
-        if (!input.axes[i].name.empty()) check(input.axes[i], Use{&input.name, input.shape[i]});
+        if (!input.axes[i].name.empty()) check(input.axes[i], Use{&input, input.shape[i]});
       }
     }
   };
   each_named_axis([&](const Axis& axis, Use use) {
     const Use first = FirstUse(inputs, axis.name);
     if (first.size == use.size) return;
-    throw Failure(CD_ERROR_ARGUMENT, axis.name + " is " + first.Text() + " and " + use.Text() +
-                                         "; give it one size in both");
+    const char* fix = use.input->is_state ? "; keep to that size, or reset the model first"
+                                          : "; give it one size in both";
+    throw Failure(CD_ERROR_ARGUMENT,
+                  axis.name + " is " + first.Text() + " and " + use.Text() + fix);
   });
   each_named_axis([&](const Axis& axis, Use use) {
     if (!axis.sum_of.empty()) CheckSum(inputs, axis, use);

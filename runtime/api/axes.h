@@ -25,10 +25,17 @@ struct ShapedInput {
   const std::string& name;
   std::span<const Axis> axes;
   std::span<const int64_t> shape;
+  bool is_state = false;
 };
 
 // Throws unless each axis can have its size.
 void CheckShape(const ShapedInput& input);
+
+// As CheckShape, for what a run gives to be the state.
+void CheckState(const ShapedInput& state);
+
+// The size that the first input with this dimension gives it, or -1 if none has it.
+int64_t FindSize(std::span<const ShapedInput> inputs, const std::string& dimension);
 
 // Throws unless axes of one name have one size, and sums add up.
 void CheckAgreement(std::span<const ShapedInput> inputs);

@@ -115,6 +115,10 @@ size_t cd_model_output_count(const cd_model* model) {
   return model != nullptr ? model->outputs().size() : 0;
 }
 
+size_t cd_model_state_count(const cd_model* model) {
+  return model != nullptr ? model->description().state.size() : 0;
+}
+
 const cd_tensor_info* cd_model_input_info(const cd_model* model, size_t index) {
   const cd_tensor_info* info = nullptr;
   GuardModel("describe an input of", model, [&] { info = &PortAt(model->inputs(), index).info; });
@@ -199,7 +203,15 @@ int cd_model_output_in_place(const cd_model* model, size_t index) {
 }
 
 cd_status cd_model_run(cd_model* model) {
-  return GuardModel("run", model, [&] { model->Run(); });
+  return GuardModel("run", model, [&] { model->Run(true); });
+}
+
+cd_status cd_model_peek(cd_model* model) {
+  return GuardModel("run", model, [&] { model->Run(false); });
+}
+
+cd_status cd_model_reset(cd_model* model) {
+  return GuardModel("reset", model, [&] { model->Reset(); });
 }
 
 cd_status cd_model_get_output(const cd_model* model, size_t index, void* data, size_t capacity) {

@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::pair<cd_status, const char*> kErrorKinds[] = {{CD_ERROR_MEMORY, "GpuMemoryError"},
                                                              {CD_ERROR_MEMORY, "MemoryError"},
+                                                             {CD_ERROR_STATE, "StateError"},
                                                              {CD_ERROR_UNSUPPORTED, "NoGpuError"}};
 
 struct Backend {

@@ -189,7 +189,7 @@ void Handle::CheckReadyToRun() const {
                   "this process was forked after the model had run, and its threads are in the "
                   "parent; open the model again here");
   }
-  CheckAgreement(shaped_inputs_);
+  CheckAgreement(model_->WithState(shaped_inputs_));
   for (const Port& input : inputs_) {
     if (input.filled) continue;
     throw Failure(CD_ERROR_STATE, std::string("input ") + input.info.name + " is not set");
@@ -208,7 +208,7 @@ void Handle::CheckReadyToRun() const {
   }
 }
 
-void Handle::Run() {
+void Handle::Run(bool keeps_state) {
   CheckReadyToRun();
   for (Port& output : outputs_) output.filled = false;
   const ThreadScope scope(threads_);
@@ -227,6 +227,8 @@ void Handle::Run() {
     model_->GetOutput(index, bound.data, output.info.size);
   }
   for (Port& output : outputs_) output.filled = true;
+  if (!keeps_state) return;
+  model_->KeepState();
   ++random_.run;
 }
 

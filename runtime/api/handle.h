@@ -45,7 +45,8 @@ class Handle {
   cd_image_mapping SetImage(size_t index, const cd_image& image);
   void BindInput(size_t index, const void* data, size_t size);
   void BindOutput(size_t index, void* data, size_t capacity);
-  void Run();
+  void Run(bool keeps_state);
+  void Reset() { model_->ResetState(); }
   bool IsInPlace(size_t index) const;
   void GetOutput(size_t index, void* data, size_t capacity) const;
 

@@ -18,6 +18,7 @@
 #include "library.h"
 #include "output_allocator.h"
 #include "split_model.h"
+#include "state.h"
 #include "thread_pool.h"
 #include "unpack.h"
 #include "workspace.h"
@@ -99,6 +100,7 @@ std::vector<TensorSpec> ReadSpecs(const json::Array& list) {
       spec.axes.push_back(
           ReadAxis(open ? dims[i].cast<json::Object>() : json::Object(), spec.shape[i]));
     }
+    spec.room_axis = Field<int>(object, "room_axis", -1);
     if (object.count("image") != 0) spec.image = ReadImage(Field<json::Object>(object, "image"));
   }
   return specs;
@@ -150,6 +152,7 @@ Description Describe(const json::Object& root) {
       .random = Field<bool>(root, "random", false),
       .inputs = ReadSpecs(Field<json::Array>(root, "inputs")),
       .outputs = ReadSpecs(Field<json::Array>(root, "outputs", json::Array())),
+      .state = ReadSpecs(Field<json::Array>(root, "state", json::Array())),
       .engine = ReadTexts(Field<json::Object>(root, "engine", json::Object())),
       .labels = {},
       .splits = nested("splits"),
@@ -238,22 +241,21 @@ class Machine {
           SharedMachine* shared)
       : description_(description),
         device_(device),
-        executable_(LoadShared(library, description.symbol_prefix)) {
+        executable_(LoadShared(library, description.symbol_prefix)),
+        state_(description.state) {
     const ffi::Module machine = shared != nullptr && *shared ? **shared : NewMachine();
     if (shared != nullptr) *shared = machine;
     main_ = FunctionOf(machine, description.function);
     forget_ = FunctionOf(machine, kForget);
-    if (device.device_type == kDLCPU) allocator_.Attach(*executable_, machine);
+    if (device.device_type == kDLCPU)
+      allocator_.Attach(*executable_, machine, state_.result_count());
     const size_t count = description.inputs.size();
     blocks_.resize(count);
     inputs_.resize(count);
     given_.resize(count);
     arguments_.resize(count);
     for (size_t index = 0; index < count; ++index) Shape(index, description.inputs[index].shape);
-    if (description.random) {
-      random_ = Tensor::Empty({2}, {kDLUInt, 64, 1}, device);
-      arguments_.emplace_back(random_);
-    }
+    if (description.random) random_ = Tensor::Empty({2}, {kDLUInt, 64, 1}, device);
   }
 
   void Shape(size_t index, std::span<const int64_t> sizes) {
@@ -278,6 +280,7 @@ class Machine {
   }
 
   std::vector<Tensor>& inputs() { return inputs_; }
+  State& state() { return state_; }
 
   // For the CPU: makes the next run use the caller's memory.
   void Bind(const Bindings& bound) {
@@ -294,7 +297,12 @@ class Machine {
   }
 
   std::vector<Tensor> Run(const RandomState& random) {
-    if (random_.defined()) random_.CopyFromBytes(&random, sizeof random);
+    arguments_.resize(inputs_.size());
+    state_.AddArguments(arguments_);
+    if (random_.defined()) {
+      random_.CopyFromBytes(&random, sizeof random);
+      arguments_.emplace_back(random_);
+    }
     ffi::Any result;
     try {
       main_.CallPacked(arguments_.data(), static_cast<int>(arguments_.size()), &result);
@@ -311,18 +319,20 @@ class Machine {
     using Tuple = ffi::Array<ffi::Any>;
     const Tuple values = result.as<Tensor>() ? Tuple{result} : result.cast<Tuple>();
     const std::vector<TensorSpec>& specs = description_.outputs;
-    if (values.size() != specs.size()) {
+    const size_t hidden = state_.result_count();
+    if (values.size() != hidden + specs.size()) {
       throw Failure(CD_ERROR_RUN, "it gave " + std::to_string(values.size()) +
                                       " outputs, and describes " + std::to_string(specs.size()));
     }
     std::vector<Tensor> outputs;
     for (const TensorSpec& spec : specs) {
-      outputs.push_back(values[outputs.size()].cast<Tensor>());
+      outputs.push_back(values[hidden + outputs.size()].cast<Tensor>());
       if (!Matches(outputs.back(), spec)) {
         throw Failure(CD_ERROR_RUN,
                       "output " + spec.name + " is not of the type and shape described");
       }
     }
+    state_.Take(values);
     return outputs;
   }
 
@@ -342,6 +352,7 @@ class Machine {
   const DLDevice device_;
   const std::shared_ptr<ffi::Module> executable_;
   OutputAllocator allocator_;  // Before the functions, so that it outlives the machine.
+  State state_;
   ffi::Function main_;
   ffi::Function forget_;
   std::vector<Block> blocks_;  // The inputs' memory, on the CPU.
@@ -408,21 +419,32 @@ class CpuModel final : public MachineModel {
     machine_.Bind(bound);
     outputs_ = machine_.Run(bound.random);
     for (size_t index = 0; index < outputs_.size(); ++index) {
-      if (IsBorrowed(index, bound)) outputs_[index] = machine_.Copy(outputs_[index]);
+      if (OutputMemory(index) != bound.outputs[index].data) Own(outputs_[index], bound);
+    }
+    for (State::Slot& slot : machine_.state().slots()) {
+      if (slot.next.defined()) Own(slot.next, bound);
     }
   }
 
+  std::span<const ShapedInput> WithState(std::span<const ShapedInput> inputs) override {
+    return machine_.state().Beside(inputs);
+  }
+
+  void KeepState() noexcept override { machine_.state().Keep(); }
+  void ResetState() override { machine_.state().Reset(); }
+
  private:
   // A model may hand back a view of an input or of another output, which the caller could change.
-  bool IsBorrowed(size_t index, const Bindings& bound) {
-    const void* data = OutputMemory(index);
-    if (data == bound.outputs[index].data) return false;
-    const size_t size = ffi::GetDataSize(*outputs_[index].operator->());
+  void Own(Tensor& result, const Bindings& bound) {
+    const void* data = static_cast<const char*>(result->data) + result->byte_offset;
+    const size_t size = ffi::GetDataSize(*result.operator->());
     const auto holds = [&](const Binding& binding) { return binding.Overlaps(data, size); };
-    const auto is_base = [&](const Tensor& input) { return input->data == outputs_[index]->data; };
-    return std::any_of(bound.inputs.begin(), bound.inputs.end(), holds) ||
-           std::any_of(bound.outputs.begin(), bound.outputs.end(), holds) ||
-           std::any_of(machine_.inputs().begin(), machine_.inputs().end(), is_base);
+    const auto is_base = [&](const Tensor& input) { return input->data == result->data; };
+    if (std::any_of(bound.inputs.begin(), bound.inputs.end(), holds) ||
+        std::any_of(bound.outputs.begin(), bound.outputs.end(), holds) ||
+        std::any_of(machine_.inputs().begin(), machine_.inputs().end(), is_base)) {
+      result = machine_.Copy(result);
+    }
   }
 };
 

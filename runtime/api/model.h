@@ -24,6 +24,7 @@ struct TensorSpec {
   std::vector<int64_t> shape;  // An input's typical sizes. In an output, -1 where they vary.
   std::vector<Axis> axes;
   std::optional<ImageSpec> image;  // Set for an input that takes frames.
+  int room_axis = -1;              // For state that is appended to in place.
 };
 
 // What a model says about itself in its symbol `cd_model_description`.
@@ -36,6 +37,7 @@ struct Description {
   bool random;  // Whether `main` takes a RandomState after the inputs.
   std::vector<TensorSpec> inputs;
   std::vector<TensorSpec> outputs;
+  std::vector<TensorSpec> state;              // Each with its least sizes.
   std::map<std::string, std::string> engine;  // Empty unless a vendor's runtime runs the model.
   std::vector<std::string> labels;
   std::vector<Description> splits;  // One for each size, if the model has parts or is compiled so.
@@ -89,6 +91,14 @@ class Model {
   virtual const int64_t* OutputShape(size_t index) const = 0;
   virtual void GetOutput(size_t index, void* data, size_t size) const = 0;
   virtual const cd_gpu_info* DescribeGpu() { return nullptr; }
+
+  // The inputs, and then the state that a run would meet them with.
+  virtual std::span<const ShapedInput> WithState(std::span<const ShapedInput> inputs) {
+    return inputs;
+  }
+  // Run leaves the state as it was. This makes it what the latest run gave.
+  virtual void KeepState() noexcept {}
+  virtual void ResetState() {}
 
  protected:
   void CopyBoundInputs(const Bindings& bound) {

@@ -68,9 +68,10 @@ class OutputAllocator final : public memory::Allocator {
  public:
   OutputAllocator() : Allocator(memory::kPooled) {}
 
-  // It must outlive the machine.
-  void Attach(const tvm::ffi::Module& executable, tvm::ffi::Module machine) {
+  // It must outlive the machine. The first `hidden` of main's results are not outputs.
+  void Attach(const tvm::ffi::Module& executable, tvm::ffi::Module machine, size_t hidden) {
     requests_ = FindOutputRequests(dynamic_cast<const vm::VMExecutable&>(*executable.operator->()));
+    requests_.erase(requests_.begin(), requests_.begin() + std::min(hidden, requests_.size()));
     auto& allocators = dynamic_cast<vm::VirtualMachine&>(*machine.operator->()).allocators;
     shared_ = allocators.front();
     std::fill(allocators.begin(), allocators.end(), this);

@@ -35,7 +35,7 @@ enum {
   CD_ERROR_ARGUMENT = 1,    /* a null pointer, an index out of range, or a wrong size or shape */
   CD_ERROR_LOAD = 2,        /* the file is missing, damaged, or not a model */
   CD_ERROR_UNSUPPORTED = 3, /* this CPU, GPU or version of the library cannot run the model */
-  CD_ERROR_STATE = 4,       /* a run before every input is set, or an output before a run */
+  CD_ERROR_STATE = 4,       /* an input is not set, an output is not ready, or the state is full */
   CD_ERROR_MEMORY = 5,      /* out of memory, or of the GPU's */
   CD_ERROR_RUN = 6          /* the model's own code failed */
 };
@@ -162,6 +162,10 @@ CD_API const cd_gpu_info* cd_model_gpu(cd_model* model);
 CD_API size_t cd_model_input_count(const cd_model* model);
 CD_API size_t cd_model_output_count(const cd_model* model);
 
+/* The tensors that it carries from run to run. They are among neither its inputs nor its outputs.
+ */
+CD_API size_t cd_model_state_count(const cd_model* model);
+
 /* NULL if the index is out of range. cd_model_set_input_shape updates an input's shape and size,
  * and each successful run updates an output's. */
 CD_API const cd_tensor_info* cd_model_input_info(const cd_model* model, size_t index);
@@ -216,8 +220,15 @@ CD_API cd_status cd_model_bind_output(cd_model* model, size_t index, void* data,
 /* Not 0 if the latest run wrote this output straight into its bound buffer, with no copy. */
 CD_API int cd_model_output_in_place(const cd_model* model, size_t index);
 
-/* Returns when the outputs are ready. */
+/* Returns when the outputs are ready. If the model file has `state`, a successful run moves that
+ * on, and a failed one leaves it as it was. */
 CD_API cd_status cd_model_run(cd_model* model);
+
+/* As cd_model_run, but leaves the state and the random operators where they were. */
+CD_API cd_status cd_model_peek(cd_model* model);
+
+/* Returns the state, if the model has any, to zeros at its least size. Inputs keep their values. */
+CD_API cd_status cd_model_reset(cd_model* model);
 
 /* Copies an output of the latest run. `capacity` must be at least the output's size. */
 CD_API cd_status cd_model_get_output(const cd_model* model, size_t index, void* data,

@@ -134,6 +134,10 @@ class Model {
 
   void run() { check(cd_model_run(get())); }
 
+  // A run that leaves the state as it was.
+  void peek() { check(cd_model_peek(get())); }
+  void reset() { check(cd_model_reset(get())); }
+
   // Copies an output's bytes out, whatever its type.
   void get_output(std::size_t index, void* data, std::size_t capacity) const {
     check(cd_model_get_output(get(), index, data, capacity));

@@ -192,6 +192,8 @@ static jint set_image(METHOD, jlong handle, jint index, jintArray settings, jobj
 
 static jint run(METHOD, jlong handle) { return cd_model_run(model_of(handle)); }
 
+static jint reset(METHOD, jlong handle) { return cd_model_reset(model_of(handle)); }
+
 #define BUFFER "Ljava/nio/ByteBuffer;"
 
 static const JNINativeMethod kMethods[] = {
@@ -215,6 +217,7 @@ static const JNINativeMethod kMethods[] = {
     {"bind", "(JZI" BUFFER "II)I", bind_buffer},
     {"setImage", "(JI[I[" BUFFER "[I[D)I", set_image},
     {"run", "(J)I", run},
+    {"reset", "(J)I", reset},
 };
 
 JNIEXPORT jint JNI_OnLoad(JavaVM* machine, void* reserved UNUSED) {

@@ -45,23 +45,19 @@ static const char* named_file(const cd_model* model, const char* argument, size_
 }
 
 /* Fills `files` with a file for each input: the named ones first, then the others in order. */
-static void assign_inputs(const cd_model* model, const Options* options, const char** files) {
+static void assign_inputs(const cd_model* model, const char** given, const char** files) {
   const size_t count = cd_model_input_count(model);
-  if (options->input_count != count) {
-    fail("%s takes %zu input%s (%s), and got %zu", cd_model_name(model), count,
-         count == 1 ? "" : "s", input_names(model).text, options->input_count);
-  }
   size_t index = 0;
   for (size_t i = 0; i < count; ++i) {
-    const char* file = named_file(model, options->inputs[i], &index);
+    const char* file = named_file(model, given[i], &index);
     if (file == NULL) continue;
     if (files[index]) fail("input %s is given twice", cd_model_input_info(model, index)->name);
     files[index] = file;
   }
   for (size_t i = 0, next = 0; i < count; ++i) {
-    if (named_file(model, options->inputs[i], &index) != NULL) continue;
+    if (named_file(model, given[i], &index) != NULL) continue;
     while (files[next] != NULL) ++next;
-    files[next] = options->inputs[i];
+    files[next] = given[i];
   }
 }
 
@@ -109,14 +105,32 @@ static void load_input(cd_model* model, size_t index, const char* path) {
   fclose(file);
 }
 
-static void load_inputs(cd_model* model, const Path* model_path, const Options* options) {
-  const size_t count = cd_model_input_count(model);
+/* A model with state takes its inputs once for each step. */
+static size_t count_steps(const cd_model* model, const Path* model_path, const Options* options) {
+  const size_t count = cd_model_input_count(model), given = options->input_count;
+  const bool has_steps = cd_model_state_count(model) != 0 && count != 0;
+  size_t steps = 1;
+  if (given == 0) {
+    while (has_steps && has_sample(model_path, steps * count)) ++steps;
+  } else if (has_steps && given % count == 0) {
+    steps = given / count;
+  } else if (given != count) {
+    fail("%s takes %zu input%s (%s)%s, and got %zu", cd_model_name(model), count,
+         count == 1 ? "" : "s", input_names(model).text, has_steps ? " for each step" : "", given);
+  }
+  return steps;
+}
+
+static void load_inputs(cd_model* model, const Path* model_path, const Options* options,
+                        size_t step) {
+  const size_t count = cd_model_input_count(model), first = step * count;
   if (options->input_count == 0) {
-    for (size_t i = 0; i < count; ++i) load_input(model, i, find_sample(model_path, i).text);
+    for (size_t i = 0; i < count; ++i)
+      load_input(model, i, find_sample(model_path, first + i).text);
     return;
   }
   const char** files = allocate(count, sizeof *files);
-  assign_inputs(model, options, files);
+  assign_inputs(model, options->inputs + first, files);
   for (size_t i = 0; i < count; ++i) load_input(model, i, files[i]);
   free(files);
 }
@@ -138,12 +152,11 @@ static void save_output(const cd_model* model, size_t index, const char* folder)
   free(data);
 }
 
-/* Every run draws the same numbers, so that --repeat and --warmup do not change the outputs. */
-static double timed_run(cd_model* model, uint64_t seed) {
-  check(cd_model_set_seed(model, seed));
+/* Each meets the same state and draws the same numbers, so --repeat does not change the outputs. */
+static double timed_run(cd_model* model) {
   struct timespec start, end;
   clock_gettime(CLOCK_MONOTONIC, &start);
-  check(cd_model_run(model));
+  check(cd_model_peek(model));
   clock_gettime(CLOCK_MONOTONIC, &end);
   return (double)(end.tv_sec - start.tv_sec) * 1e3 + (double)(end.tv_nsec - start.tv_nsec) / 1e6;
 }
@@ -168,12 +181,16 @@ int main(int argc, char** argv) {
     fprintf(stderr, "%s: %s\n", cd_model_name(model), cd_model_notice(model));
   }
   check(cd_model_set_threads(model, options.threads));
-  load_inputs(model, &path, &options);
+  for (size_t step = 0, steps = count_steps(model, &path, &options); step < steps; ++step) {
+    if (step != 0) check(cd_model_run(model));
+    check(cd_model_set_seed(model, options.seed));
+    load_inputs(model, &path, &options, step);
+  }
   if (options.output_dir != NULL) make_folder(options.output_dir);
 
   double* times = allocate((size_t)options.repeat, sizeof *times);
-  for (int i = 0; i < options.warmup; ++i) timed_run(model, options.seed);
-  for (int i = 0; i < options.repeat; ++i) times[i] = timed_run(model, options.seed);
+  for (int i = 0; i < options.warmup; ++i) timed_run(model);
+  for (int i = 0; i < options.repeat; ++i) times[i] = timed_run(model);
 
   if (options.output_dir != NULL) {
     for (size_t i = 0; i < cd_model_output_count(model); ++i) {

@@ -84,10 +84,17 @@ Path find_model(const char* model, const char* program) {
   fail("this bundle has no model '%s'; it has: %s", model, names.text);
 }
 
+static Path sample_path(const Path* model, size_t index) {
+  return format_path("%.*s.sample/%zu.npy", stem_length(model->text), model->text, index);
+}
+
+bool has_sample(const Path* model, size_t index) {
+  return access(sample_path(model, index).text, F_OK) == 0;
+}
+
 Path find_sample(const Path* model, size_t index) {
-  const Path path =
-      format_path("%.*s.sample/%zu.npy", stem_length(model->text), model->text, index);
-  if (access(path.text, F_OK) != 0) fail("there is no sample %s; give --input FILE", path.text);
+  const Path path = sample_path(model, index);
+  if (!has_sample(model, index)) fail("there is no sample %s; give --input FILE", path.text);
   return path;
 }
 

@@ -2,6 +2,7 @@
 #ifndef CROSSDEPLOY_RUNNER_PATHS_H_
 #define CROSSDEPLOY_RUNNER_PATHS_H_
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct {
@@ -16,8 +17,9 @@ Path find_model(const char* model, const char* program);
 /* The bundle that holds this program or, if `--model` is a path, that model. */
 Path find_bundle(const char* model, const char* program);
 
-/* The sample for one input of a model: net.so has net.sample/0.npy, ... */
+/* One file of a model's sample: net.so has net.sample/0.npy, ... */
 Path find_sample(const Path* model, size_t index);
+bool has_sample(const Path* model, size_t index);
 
 /* Makes a folder, and its parents, unless they exist. */
 void make_folder(const char* folder);

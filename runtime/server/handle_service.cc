@@ -1,4 +1,5 @@
-// Lets a client run a model as the C API does. TVM's virtual machine alone cannot run a split one.
+// Lets a client run a model as the C API does. TVM's virtual machine alone cannot run a split one,
+// nor keep state.
 #include <tvm/ffi/function.h>
 #include <tvm/runtime/tensor.h>
 
@@ -10,11 +11,15 @@
 namespace crossdeploy {
 namespace {
 
-// The calls are ("set_input", index, tensor); ("run", seed), which gives the milliseconds that it
-// took; ("output_count"); and ("get_output", index).
+// The calls are ("set_input", index, tensor); ("run", seed) and ("peek", seed), which give the
+// milliseconds that they took; ("reset"); ("output_count"); and ("get_output", index).
 tvm::ffi::Any CallHandle(Handle& handle, tvm::ffi::PackedArgs arguments) {
   const auto verb = arguments[0].cast<std::string>();
   if (verb == "output_count") return handle.outputs().size();
+  if (verb == "reset") {
+    handle.Reset();
+    return nullptr;
+  }
   if (verb == "set_input" && arguments.size() == 3) {
     const auto index = arguments[1].cast<size_t>();
     const DLTensor& tensor = *arguments[2].cast<DLTensor*>();
@@ -22,12 +27,12 @@ tvm::ffi::Any CallHandle(Handle& handle, tvm::ffi::PackedArgs arguments) {
     handle.SetInput(index, tensor.data, tvm::ffi::GetDataSize(tensor));
     return nullptr;
   }
-  if (verb == "run" && arguments.size() == 2) {
+  if ((verb == "run" || verb == "peek") && arguments.size() == 2) {
     using Clock = std::chrono::steady_clock;
     handle.SetSeed(static_cast<uint64_t>(arguments[1].cast<int64_t>()));
     handle.SetThreads(CurrentThreadCount());
     const Clock::time_point start = Clock::now();
-    handle.Run();
+    handle.Run(verb == "run");
     return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
   }
   if (verb == "get_output" && arguments.size() == 2) {

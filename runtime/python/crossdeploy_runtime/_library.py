@@ -98,6 +98,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cd_model_set_input": (c_int, c_void_p, c_size_t, c_void_p, c_size_t),
     "cd_model_set_image": (c_int, c_void_p, c_size_t, POINTER(CImage), POINTER(CImageMapping)),
     "cd_model_run": (c_int, c_void_p),
+    "cd_model_peek": (c_int, c_void_p),
+    "cd_model_reset": (c_int, c_void_p),
     "cd_model_get_output": (c_int, c_void_p, c_size_t, c_void_p, c_size_t),
 }
 

@@ -140,6 +140,13 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
         """Set these inputs, each an array or a `Frame`, and return new arrays of all the outputs."""
+        return self._run(self._c.cd_model_run, inputs)
+
+    def peek(self, inputs: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
+        """As `run`, but the state stays as it was."""
+        return self._run(self._c.cd_model_peek, inputs)
+
+    def _run(self, function: Any, inputs: Mapping[str, Any] | None) -> dict[str, np.ndarray]:
         if inputs is not None and not isinstance(inputs, Mapping):
             raise TypeError(f"run takes a dictionary, with the keys {list(self.inputs)}")
         with self._open() as handle:
@@ -148,7 +155,7 @@ class Model:
                     self.set_image(name, value)
                 else:
                     self.set_input(name, value)
-            check(self._c.cd_model_run(handle))
+            check(function(handle))
             results = {}
             for index in range(self._c.cd_model_output_count(handle)):
                 info = _tensor_info(self._c.cd_model_output_info(handle, index))
@@ -158,8 +165,8 @@ class Model:
 
     def reset(self) -> None:
         """Forget any state that is carried from one run to the next. Inputs keep their values."""
-        with self._open():
-            pass  # No model has such state yet.
+        with self._open() as handle:
+            check(self._c.cd_model_reset(handle))
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[ctypes.c_void_p]:

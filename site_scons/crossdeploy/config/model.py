@@ -18,6 +18,7 @@ from crossdeploy.core.locations import shown
 
 # What `model=` may name directly, with no YAML file.
 MODEL_SUFFIXES = (".onnx", ".pt2", ".tflite", ".keras", ".h5")
+_SIGNATURE_KEYS = ("dims", "outputs", "state", "last_position")
 _PLACES = ("path", "url", "huggingface")
 
 
@@ -41,7 +42,9 @@ class Signature:
     inputs: Mapping[str, Input] = field(default_factory=dict)
     dims: Mapping[str, int | OpenDimension] = field(default_factory=dict)
     outputs: tuple[str, ...] = ()
-    places: Mapping[str, object] = field(default_factory=dict, compare=False)  # of "dims" and "outputs"
+    state: Mapping[str, str] = field(default_factory=dict)  # patterns: an input, and the output that feeds it
+    last_position: tuple[str, ...] = ()
+    places: Mapping[str, object] = field(default_factory=dict, compare=False)  # of the keys in the file
     file: Path = field(compare=False)  # the YAML file, or the model itself where there is none
 
     def open_names(self) -> list[str]:
@@ -146,7 +149,9 @@ def load_model(catalog: Catalog, name: str | Path) -> Model:
             inputs={name: _input(item) for name, item in _entries(node, "inputs")},
             dims={name: read_dimension(item.data) for name, item in _entries(node, "dims")},
             outputs=tuple(node.get("outputs", ())),
-            places={key: node[key].place for key in ("dims", "outputs") if key in node},
+            state=node.get("state", {}),
+            last_position=tuple(node.get("last_position", ())),
+            places={key: node[key].place for key in _SIGNATURE_KEYS if key in node},
             file=path,
         ),
         recipe=source["recipe"].path() if "recipe" in source else None,
@@ -224,6 +229,10 @@ def _mistakes(node: YamlNode) -> Iterator[UserError]:
         yield from _input_mistakes(item, node.get("dims", {}))
         if isinstance(item.get("sample"), str):
             files.append(item["sample"])
+    for pattern, item in _entries(node, "state"):
+        if pattern.count("*") != item.value.count("*") or pattern.count("*") > 4:
+            fix = "write as many '*' in the one as in the other, and no more than 4"
+            yield item.error(f"'{item.value}' cannot be filled in from '{pattern}'", fix)
     converters = [item for _, item in _entries(node, "converters")]
     for item in (*converters, *node.each("passes")):
         file, _, name = item.value.rpartition(":")

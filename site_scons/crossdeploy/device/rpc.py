@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from crossdeploy.core.descriptions import description_in
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.device.spec import DeviceSpec
 from crossdeploy.device.transport import QUICK_SECONDS, Device, ProgramFailed
+from crossdeploy.model.accuracy.steps import split_steps
 
 _CPU = 1
 _GPUS = ("opencl", "vulkan")
@@ -94,18 +95,19 @@ def run_remotely(
     session = connect(spec, seconds)
 
     @functools.cache
-    def load(library: Path) -> tuple[Any, bool]:
+    def load(library: Path) -> Callable[[RemoteRun], list[float]]:
         session.upload(str(library))
         if (weights := library.with_suffix(".weights")).exists():
             _upload_in_parts(session, weights)
-        is_split = "splits" in description_in(library)
-        opener = session.get_function("crossdeploy.open_model") if is_split else session.load_module
-        return opener(library.name), is_split
+        description = description_in(library)
+        if "splits" in description or "state" in description:
+            handle = session.get_function("crossdeploy.open_model")(library.name)
+            return lambda run: _run_in_handle(session, handle, run, len(description["inputs"]))
+        module = session.load_module(library.name)
+        return lambda run: _run(session, module, run, backend)
 
     def report(run: RemoteRun) -> dict[str, Any]:
-        loaded, is_split = load(run.library)
-        times = _run_split(session, loaded, run) if is_split else _run(session, loaded, run, backend)
-        return _report(session, run, times, backend)
+        return _report(session, run, load(run.library)(run), backend)
 
     try:
         return _within(seconds, lambda: list(map(report, runs)))
@@ -126,14 +128,18 @@ def _upload_in_parts(session: Any, file: Path) -> None:
             send = append
 
 
-def _run_split(session: Any, model: Any, run: RemoteRun) -> list[float]:
+def _run_in_handle(session: Any, model: Any, run: RemoteRun, count: int) -> list[float]:
     import numpy
     import tvm
 
-    for index, path in enumerate(run.inputs):
-        model("set_input", index, tvm.runtime.tensor(numpy.load(path), session.cpu()))
     seed = int(numpy.uint64(run.seed).view(numpy.int64))
-    times = [model("run", seed) for _ in range(run.warmup + run.repeat)]
+    model("reset")
+    for step, files in enumerate(split_steps(run.inputs, count)):
+        if step:
+            model("run", seed)
+        for index, path in enumerate(files):
+            model("set_input", index, tvm.runtime.tensor(numpy.load(path), session.cpu()))
+    times = [model("peek", seed) for _ in range(run.warmup + run.repeat)]
     for index in range(model("output_count")):
         numpy.save(run.outputs / f"{index}.npy", model("get_output", index).numpy())
     return times[run.warmup :]

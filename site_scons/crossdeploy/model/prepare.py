@@ -12,6 +12,7 @@ from typing import Any
 import onnx
 
 from crossdeploy.config.model import Input, Signature
+from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import write_json
 from crossdeploy.core.locations import shown
@@ -23,9 +24,11 @@ from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.reading import read_model
 from crossdeploy.model.onnx.signature import apply_signature
 from crossdeploy.model.onnx.simplify import simplify
+from crossdeploy.model.onnx.state import note_state, state_of
 from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.sample_inputs import SampleInputs
-from crossdeploy.model.trial_sizes import choose_trials
+from crossdeploy.model.step_sizes import StepSizes, refuse_misfits, switch_of
+from crossdeploy.model.trial_sizes import Steps, choose_trials, count_work, one_step
 
 
 def prepare(
@@ -42,33 +45,55 @@ def prepare(
     model, also_read = read_model(original, side_files)
     own_inputs = {item.name for item in model.graph.input}
     open_axes, shapes = apply_signature(model, signature), typical_shapes(model)
-    inputs = []
-    for position, item in enumerate(model.graph.input):
+    inputs, state = [], state_of(model)
+    for position, item in enumerate(model.graph.input[: len(model.graph.input) - len(state)]):
         given = signature.inputs.get(item.name, Input())
         inputs.append(_describe(item, shapes[item.name], open_axes.get(item.name), position, given))
         inputs[-1] |= {} if item.name in own_inputs else {"inner": True}
-    samples = SampleInputs(inputs, signature)
-    save_arrays(out / "extras" / f"{name}.sample", samples.at(samples.sizes))
-    write_json(out / "inputs.json", inputs)
+    samples = SampleInputs(inputs, signature, state)
+    (out / "extras").mkdir()
     if labels:
         (out / "extras" / f"{name}.labels.txt").write_text(
             "\n".join(_labels(labels)) + "\n", encoding="utf-8"
         )
     facts = census_of_original(model)
     model = simplify(model, shown(signature.file), custom)
+    steps: Steps = one_step
+    if state:
+        note_state(model, state)
+        steps = _plan_steps(model, inputs, samples, signature)
+    sample = steps(samples.sizes)
+    save_arrays(out / "extras" / f"{name}.sample", samples.in_steps(sample))
+    write_json(out / "inputs.json", inputs)
     if OpenSizes.of(model).symbols and not open_axes:
         set_identity(model, _digest_without_symbols(original, side_files, signature, custom))
     facts |= census_of_prepared(model) | {"elements": _elements(model)}
+    if state:
+        work = count_work(model, [*inputs, *state], sample)
+        facts |= {"state": state, "sample_steps": len(sample), "sample_work": work}
     write_json(out / "facts.json", facts)
     if signature.open_names():
-        trials = choose_trials(model, inputs, samples.sizes, compiled_at)
+        trials = choose_trials(model, [*inputs, *state], sample[-1], compiled_at, steps)
         (out / "sizes").mkdir()
-        write_json(out / "sizes" / "trials.json", {"sample": samples.sizes, "trials": trials})
+        write_json(out / "sizes" / "trials.json", {"sample": sample[-1], "trials": trials})
         for number, trial in enumerate(trials):
-            save_arrays(out / "sizes" / str(number), samples.at(trial["sizes"]))
+            save_arrays(out / "sizes" / str(number), samples.in_steps(trial["steps"]))
             write_json(out / "sizes" / str(number) / "facts.json", facts | trial)
     write_model(model, out / "model.onnx")
     return also_read
+
+
+def _plan_steps(
+    model: onnx.ModelProto, inputs: list[dict[str, Any]], samples: SampleInputs, signature: Signature
+) -> Steps:
+    refuse_misfits(model, signature.places.get("state"))
+    steps, samples.switch = StepSizes(model, inputs), switch_of(model)
+    if inputs and not steps.growing:
+        inputs[0]["streams"] = True
+    for name in sorted(steps.growing):
+        if getattr(signature.dims[name], "least", 0) == 1:
+            terminal.warn(f"the state starts with one row of zeros; for none, give '{name}' 'min: 0'")
+    return steps
 
 
 def _digest_without_symbols(

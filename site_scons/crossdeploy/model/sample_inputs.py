@@ -15,8 +15,14 @@ from crossdeploy.model.accuracy.preprocess import from_photo, load_input
 
 
 class SampleInputs:
-    def __init__(self, inputs: Sequence[Description], signature: Signature) -> None:
+    def __init__(
+        self, inputs: Sequence[Description], signature: Signature, state: Sequence[Description] = ()
+    ) -> None:
         self._inputs = inputs
+        self._kept = open_dimensions(state).keys() - open_dimensions(inputs).keys()
+        self._totals = {name for entry in state for name in entry.get("output_axes", ())}
+        self._totals -= open_dimensions(state).keys()
+        self.switch: tuple[str, bool] | None = None  # an input, and its value for the first step alone
         self._given = [signature.inputs.get(item["name"], Input()) for item in inputs]
         self._fixed = {name: size for name, size in signature.dims.items() if isinstance(size, int)}
         self._arrays = {
@@ -27,13 +33,24 @@ class SampleInputs:
         own = [inputs[position] for position in self._arrays]
         found = sizes_in(own, [array.shape for array in self._arrays.values()], shown(signature.file))
         # Those of the bundle's sample: the user's arrays decide, and the rest are typical.
-        typical = {name: int(dim["typical"]) for name, dim in open_dimensions(inputs).items()}
+        typical = {name: int(dim["typical"]) for name, dim in open_dimensions([*inputs, *state]).items()}
         self.sizes = {name: found.get(name, size) for name, size in typical.items()}
 
-    def at(self, sizes: Sizes) -> list[np.ndarray]:
-        return [self._input(position, sizes) for position in range(len(self._inputs))]
+    def in_steps(self, steps: Sequence[Sizes]) -> list[np.ndarray]:
+        positions = range(len(self._inputs))
+        return [
+            self._input(position, sizes, step) for step, sizes in enumerate(steps) for position in positions
+        ]
 
-    def _input(self, position: int, sizes: Sizes) -> np.ndarray:
+    def _is_mask(self, description: Description) -> bool:
+        """Whether it holds whole numbers, one for each token in a cache and each that is new."""
+        dims = filter(None, description.get("dims", ()))
+        spans = any(
+            dim["name"] in self._totals or self._kept.intersection(dim.get("sum_of", ())) for dim in dims
+        )
+        return spans and np.dtype(description["dtype"]).kind in "iub"
+
+    def _input(self, position: int, sizes: Sizes, step: int) -> np.ndarray:
         given, shape = self._given[position], shape_at(self._inputs[position], sizes)
         description = {**self._inputs[position], "shape": shape}
         if position in self._arrays and (self._arrays[position].size or not math.prod(shape)):
@@ -42,7 +59,11 @@ class SampleInputs:
             return load_input(given.sample, description)
         if given.sample_values:
             return _listed(description, given)
-        random = np.random.default_rng(position)
+        if self.switch and self.switch[0] == description["name"]:
+            return np.full(shape, self.switch[1] == (step == 0), description["dtype"])
+        if not given.range and self._is_mask(description):
+            return np.ones(shape, description["dtype"])
+        random = np.random.default_rng(position + step * len(self._inputs))
         if "image" in description:
             from PIL import Image
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import onnx
@@ -26,10 +26,22 @@ _MOST_MULTIPLY_ADDS = 100e9
 _LARGEST_TENSOR = 2**27
 
 
+# Gives the sizes of each run that it takes to reach the sizes wanted, or as near as can be.
+Steps = Callable[[Sizes], Sequence[Sizes]]
+
+
+def one_step(sizes: Sizes) -> Sequence[Sizes]:
+    return [sizes]
+
+
 def choose_trials(
-    model: onnx.ModelProto, inputs: Sequence[Description], sample: Sizes, compiled_at: Sequence[Sizes] = ()
+    model: onnx.ModelProto,
+    inputs: Sequence[Description],
+    sample: Sizes,
+    compiled_at: Sequence[Sizes] = (),
+    steps: Steps = one_step,
 ) -> list[dict[str, Any]]:
-    """Return each trial's `sizes`, with its `multiply_adds` and `elements`, cheapest first.
+    """Return each trial's `sizes`, with its `steps`, `multiply_adds` and `elements`, cheapest first.
 
     If the model is compiled for each of its sizes, all of those are tried.
     """
@@ -39,10 +51,12 @@ def choose_trials(
         {name: _odd(dim, turn) for turn, (name, dim) in enumerate(dims.items())},
         {name: dim["typical"] for name, dim in dims.items()},
     ]
-    wanted += _greatest(model, inputs) if dims else []
+    wanted += _greatest(model, inputs, steps) if dims else []
     wanted = [{name: sizes[name] for name in dims} for sizes in compiled_at] or wanted
-    new = [sizes for index, sizes in enumerate(wanted) if sizes not in (sample, *wanted[:index])]
-    trials = [{"sizes": sizes, **_work(model, inputs, sizes)} for sizes in new]
+    trials: list[dict[str, Any]] = []
+    for runs in map(steps, wanted):
+        if runs[-1] not in (sample, *(trial["sizes"] for trial in trials)):
+            trials.append({"sizes": runs[-1], "steps": runs, **count_work(model, inputs, runs)})
     return sorted(trials, key=lambda trial: (trial["multiply_adds"], trial["elements"]))
 
 
@@ -56,11 +70,13 @@ def _odd(dim: Dimension, turn: int) -> int:
     return odd[turn % min(len(odd), 2)]
 
 
-def _greatest(model: onnx.ModelProto, inputs: Sequence[Description]) -> Iterator[dict[str, int]]:
+def _greatest(
+    model: onnx.ModelProto, inputs: Sequence[Description], steps: Steps
+) -> Iterator[dict[str, int]]:
     """Yield all at their greatest; or, if that is too much, each in turn as far as it can be afforded."""
 
     def affordable(sizes: Sizes) -> bool:
-        work = _work(model, inputs, sizes)
+        work = count_work(model, inputs, steps(sizes))
         return work["multiply_adds"] <= _MOST_MULTIPLY_ADDS and work["largest_tensor"] <= _LARGEST_TENSOR
 
     dims = open_dimensions(inputs)
@@ -74,6 +90,16 @@ def _greatest(model: onnx.ModelProto, inputs: Sequence[Description]) -> Iterator
         while at and not affordable(least | {name: allowed[at]}):
             at //= 2
         yield least | {name: allowed[at]}
+
+
+def count_work(
+    model: onnx.ModelProto, inputs: Sequence[Description], steps: Sequence[Sizes]
+) -> dict[str, int]:
+    """Of many steps, the middle one stands for all before the last."""
+    counted = [(steps[len(steps) // 2], len(steps) - 1)] if steps[3:] else [(step, 1) for step in steps[:-1]]
+    works = [(_work(model, inputs, sizes), times) for sizes, times in (*counted, (steps[-1], 1))]
+    totals = {key: sum(work[key] * times for work, times in works) for key in ("multiply_adds", "elements")}
+    return totals | {"largest_tensor": max(work["largest_tensor"] for work, _ in works)}
 
 
 def _work(model: onnx.ModelProto, inputs: Sequence[Description], sizes: Sizes) -> dict[str, int]:

@@ -15,6 +15,7 @@ from crossdeploy.compiler.codegen.weights_file import WeightsFile
 from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.frontend.loading import StageHook, stage_writer, to_relax
 from crossdeploy.compiler.frontend.random_numbers import takes_seed
+from crossdeploy.compiler.frontend.state import described_state
 from crossdeploy.compiler.tuning.records import Picks, Scope
 from crossdeploy.config.architectures import ARCHITECTURES, Cpu
 from crossdeploy.config.model import Function
@@ -79,6 +80,7 @@ def compile_model(
     on_stage = stage_writer(out / "ir" if dump_ir else None)
     module, outputs = to_relax(model, converters, passes, on_stage)
     facts = {**facts, "random": True} if takes_seed(module) else facts
+    facts = {**facts, "state": state} if (state := described_state(module)) else facts
     target = llvm_target(cpu)
     picks = Picks.recorded(tuning, Scope(str(target.attrs["mcpu"]), str(facts["precision"])))
     objects, shipped = out / "objects", out / "shipped"

@@ -11,11 +11,14 @@ import tvm
 from tvm import relax
 
 from crossdeploy.backends.cpu.compiler import build
+from crossdeploy.backends.cpu.stepping import Stepper
 from crossdeploy.compiler.codegen.llvm import this_machine_target
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.compiler.frontend.random_numbers import takes_seed
+from crossdeploy.compiler.frontend.state import described_state, input_count
 from crossdeploy.config.model import Function
 from crossdeploy.core.errors import UserError
+from crossdeploy.model.accuracy.steps import split_steps
 from crossdeploy.model.onnx.runtime import reason
 
 
@@ -27,14 +30,19 @@ def compile_here(
     main = relax.VirtualMachine(build(name, module, this_machine_target(), stage_writer(None)), tvm.cpu())[
         "main"
     ]
-    first_run = [np.zeros(2, np.uint64)] * takes_seed(module)
+    first_run = [tvm.runtime.tensor(np.zeros(2, np.uint64))] * takes_seed(module)
+    state, count = described_state(module), input_count(module)
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        stepper = Stepper(state)
         try:
-            result = main(*map(tvm.runtime.tensor, [*inputs, *first_run]))
+            for step in split_steps(inputs, count):
+                result = main(*stepper.arguments(step), *first_run)
+                results = [result] if isinstance(result, tvm.runtime.Tensor) else list(result)
+                stepper.keep(results)
         except Exception as error:
             cause = f"{name}, built for this machine, fails on a sample: {reason(error)}"
             raise UserError(cause, "if the sample is valid for the model, please report this") from None
-        return [item.numpy() for item in ([result] if isinstance(result, tvm.runtime.Tensor) else result)]
+        return [item.numpy() for item in results[stepper.result_count :]]
 
     return run, outputs

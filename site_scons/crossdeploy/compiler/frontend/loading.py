@@ -11,8 +11,8 @@ import tvm
 from tvm import relax
 
 from crossdeploy.compiler.frontend.coverage import Coverage, coverage_of
-from crossdeploy.compiler.frontend.importer import import_model
 from crossdeploy.compiler.frontend.outputs import changed_outputs, output_types
+from crossdeploy.compiler.frontend.state import import_with_state
 from crossdeploy.config.model import Function
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError, suggest
@@ -20,6 +20,7 @@ from crossdeploy.core.files import write_json
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.census import data_axes
 from crossdeploy.model.onnx.reading import read_prepared
+from crossdeploy.model.onnx.state import state_of
 from crossdeploy.model.operators import Verdict, refuse_unsupported
 from crossdeploy.model.user_code import blamed_on, load_function, local_imports
 
@@ -43,7 +44,7 @@ def survey(
 ) -> list[Path]:
     """The step that tries the import, and writes a verdict on each node and what the outputs will be."""
     graph = read_prepared(model)
-    module, refused = import_model(graph, converters)
+    module, refused = import_with_state(graph, converters)
     coverage = Coverage({}, "")
     if module:
         coverage = coverage_of(_run_passes(module, passes, stage_writer(None)))
@@ -58,12 +59,13 @@ def to_relax(
 ) -> tuple[tvm.IRModule, list[dict[str, Any]]]:
     """Return the module, and the description of its outputs."""
     model = read_prepared(file)
-    module, refused = import_model(model, converters)
+    module, refused = import_with_state(model, converters)
     refuse_unsupported(_verdicts(model, refused, {}), "TVM", None)
     assert module
     on_stage("imported", module)
     module = _run_passes(module, passes, on_stage)
-    pairs = zip(model.graph.output, output_types(module["main"].ret_ty), strict=True)
+    count = len(model.graph.output) - len(state_of(model))
+    pairs = zip(model.graph.output[:count], output_types(module["main"].ret_ty)[-count:], strict=True)
     return module, [
         {"name": item.name, "position": position, "shape": shape, "dtype": dtype} | data_axes(model, item)
         for position, (item, (dtype, shape)) in enumerate(pairs)

@@ -18,10 +18,12 @@ from crossdeploy.core.locations import shown
 from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
 from crossdeploy.model.accuracy.jitter import add_jitter
 from crossdeploy.model.accuracy.same_noise import with_same_noise
+from crossdeploy.model.accuracy.steps import run_steps
 from crossdeploy.model.onnx.reading import read_model
 from crossdeploy.model.onnx.runtime import open_session, reason
 from crossdeploy.model.onnx.signature import apply_signature
 from crossdeploy.model.onnx.simplify import upgrade
+from crossdeploy.model.onnx.state import state_of
 from crossdeploy.model.onnx.stored import array_of
 from crossdeploy.model.onnx.writing import write_model
 
@@ -43,7 +45,7 @@ class Original:
         del model.graph.value_info[:]
         _spell_out_last_sigmoids(model.graph)
         _unsign_weights(model.graph)
-        self.place = shown(signature.file)
+        self.place, self._state = shown(signature.file), state_of(model)
         try:
             model = upgrade(model, _OLDEST_RUNNABLE_OPSET, self.place)
             model = with_same_noise(model, self.place)
@@ -64,6 +66,9 @@ class Original:
             ) from None
 
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        return run_steps(self._step, self._state, len(self.session.get_inputs()) - len(self._state), inputs)
+
+    def _step(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         names = [item.name for item in self.session.get_inputs()]
         try:
             return self.session.run(None, dict(zip(names, inputs, strict=True)))

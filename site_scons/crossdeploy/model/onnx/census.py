@@ -15,6 +15,7 @@ from crossdeploy.core.sizes import symbols_of
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.reading import all_nodes
+from crossdeploy.model.onnx.state import state_of
 
 
 def census_of_original(model: onnx.ModelProto) -> dict[str, Any]:
@@ -89,7 +90,7 @@ def census_of_prepared(model: onnx.ModelProto, table: OpenSizes | None = None) -
 def graph_outputs(model: onnx.ModelProto) -> list[dict[str, Any]]:
     """Describe the outputs as far as ONNX knows them: one of unknown shape counts as a list of rows."""
     outputs = []
-    for item in model.graph.output:
+    for item in model.graph.output[: len(model.graph.output) - len(state_of(model))]:
         tensor = item.type.tensor_type
         shape = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or onnx.TensorProto.FLOAT)

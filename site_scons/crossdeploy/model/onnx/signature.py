@@ -19,6 +19,8 @@ from crossdeploy.core.sizes import Expression, Size, greatest
 from crossdeploy.model.onnx.axes import NamedAxes, terms_of
 from crossdeploy.model.onnx.inner_inputs import start_at
 from crossdeploy.model.onnx.reading import all_nodes
+from crossdeploy.model.onnx.rewrites.last_position import keep_last_position
+from crossdeploy.model.onnx.state import declared_axes, find_feeds, move_state_last
 
 MAX_INPUT_ELEMENTS = 1 << 28
 Dimension = int | str  # a size, or else the name of an open dimension ("?" where it has none)
@@ -41,8 +43,10 @@ def apply_signature(model: onnx.ModelProto, signature: Signature) -> dict[str, l
     # Old files list their weights among the inputs.
     inputs = [item for item in graph.input if item.name not in weights]
     errors = list(_unknown_names(graph, inputs, signature))
+    feeds, output_axes = find_feeds(graph, [item.name for item in inputs], signature), declared_axes(graph)
     if (signature.outputs or inner) and not errors:
-        needed = _cut(graph, signature.outputs)
+        wanted = signature.outputs or (tuple(output_axes) if feeds else ())
+        needed = _cut(graph, tuple(dict.fromkeys([*wanted, *feeds.values()]))) | feeds.keys()
         inputs = [item for item in inputs if item.name in needed]
         for name in (name for name in inner if name not in needed):
             cause = f"no output depends on '{name}', once the graph is cut"
@@ -82,6 +86,13 @@ def apply_signature(model: onnx.ModelProto, signature: Signature) -> dict[str, l
     for output in graph.output:
         if output.type.HasField("tensor_type"):
             output.type.tensor_type.ClearField("shape")
+    if feeds:
+        move_state_last(model, feeds, described, output_axes, signature)
+    returned = [item.name for item in graph.output][: len(graph.output) - len(feeds)]
+    for name in (name for name in signature.last_position if name not in returned):
+        place = signature.places.get("last_position")
+        raise UserError(f"the model has no output '{name}'", suggest(name, returned), place)
+    keep_last_position(graph, list(dict.fromkeys(signature.last_position)))
     return described
 
 

@@ -13,8 +13,10 @@ from onnx import helper
 
 from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
+from crossdeploy.model.accuracy.steps import run_steps
 from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.runtime import open_session, reason
+from crossdeploy.model.onnx.state import state_of
 
 Layers = dict[str, list[onnx.NodeProto]]
 _SMALLEST_TABLE = 4096
@@ -85,7 +87,9 @@ class Probe:
     def __init__(self, model: onnx.ModelProto, tensors: Sequence[str] = ()) -> None:
         self.inputs = [item.name for item in model.graph.input]
         outputs = [item.name for item in model.graph.output]
-        self.tensors = list(tensors or outputs)
+        self.state = state_of(model)
+        shown = len(outputs) - len(self.state)
+        self.tensors = [*(tensors or outputs[:shown]), *outputs[shown:]]
         model.graph.output.extend(
             helper.make_empty_tensor_value_info(name) for name in tensors if name not in outputs
         )
@@ -98,6 +102,9 @@ class Probe:
             del model.graph.output[len(outputs) :]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return run_steps(self._step, self.state, len(self.inputs) - len(self.state), inputs)
+
+    def _step(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
             return self.session.run(self.tensors, dict(zip(self.inputs, inputs, strict=True)))
         except Exception as error:

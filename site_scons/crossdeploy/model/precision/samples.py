@@ -1,4 +1,7 @@
-"""Streams samples from photos, .npy and .npz files. An array file may hold one sample or a stack of them."""
+"""Streams samples from photos, .npy and .npz files. An array file may hold one sample or a stack of them.
+
+For a model whose state does not grow, a stack is a stream: each sample also has the steps that lead up to it.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +23,7 @@ from crossdeploy.model.accuracy.preprocess import fit_array, fitted_shape, load_
 from crossdeploy.model.precision.plan import HOLD_OUT_EVERY, SampleSet, spread
 
 _MAX_ERRORS = 10
+_STREAM_STEPS = 8  # the most that one sample of a stream has
 
 
 class Sample(NamedTuple):
@@ -94,9 +98,9 @@ class Samples:
             return
         with self._opened(file) as stacks:
             for index in indices:
-                yield Sample(
-                    f"{name}#{index}" if stacks[0].count > 1 else name, [s.read(index) for s in stacks]
-                )
+                first = max(index + 1 - _STREAM_STEPS, 0) if self.inputs[0].get("streams") else index
+                arrays = [stack.read(step) for step in range(first, index + 1) for stack in stacks]
+                yield Sample(f"{name}#{index}" if stacks[0].count > 1 else name, arrays)
 
     def _count(self, file: Path) -> int:
         if len(self.inputs) != 1 and file.suffix.lower() != ".npz":

@@ -81,7 +81,9 @@ def plan_original(model: Model, folder: Path, store: Store) -> OriginalPlan:
 
 def plan_own_answer(model: Model, export: Step, sample: Built, inputs: Built, checked: Step) -> Step | None:
     """Plan the framework's own outputs for the sample, unless the model file changes inputs or outputs."""
-    if model.signature.outputs or any(item.value is not None for item in model.signature.inputs.values()):
+    signature = model.signature
+    changed = signature.outputs or signature.state or signature.last_position
+    if changed or any(item.value is not None for item in signature.inputs.values()):
         return None
     return Step(
         verb="reference",

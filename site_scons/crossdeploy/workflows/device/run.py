@@ -18,6 +18,7 @@ from crossdeploy.device.transport import Transport
 from crossdeploy.model.accuracy.arrays import save_arrays
 from crossdeploy.model.accuracy.input_shapes import sizes_in
 from crossdeploy.model.accuracy.preprocess import load_input
+from crossdeploy.model.accuracy.steps import split_steps
 from crossdeploy.workflows.build.plan import BundlePlan
 from crossdeploy.workflows.device.deploy import trial_copy
 from crossdeploy.workflows.model.plan import ModelPlan
@@ -56,10 +57,15 @@ def _prepared(model: ModelPlan, inputs: str, folder: Path) -> Run:
 
 def input_files(model: ModelPlan, inputs: str, folder: Path) -> list[Path]:
     """Write what `input=` names into the folder, as the model takes it. No files stand for the sample."""
-    described = _description(model)["inputs"]
-    files = assign_inputs(inputs, [item["name"] for item in described], model.model.name)
-    arrays = [load_input(file, item) for file, item in zip(files, described, strict=False)]
-    sizes_in(described[: len(arrays)], [array.shape for array in arrays], None)
+    described, arrays = _description(model)["inputs"], []
+    names, words = [item["name"] for item in described], inputs.split(",")
+    # A model with state takes its inputs once for each step.
+    in_steps = model.model.signature.state and names and not len(words) % len(names)
+    for text in map(",".join, split_steps(words, len(names))) if in_steps else [inputs]:
+        files = assign_inputs(text, names, model.model.name)
+        step = [load_input(file, item) for file, item in zip(files, described, strict=False)]
+        sizes_in(described[: len(step)], [array.shape for array in step], None)
+        arrays += step
     return save_arrays(folder, arrays)
 
 

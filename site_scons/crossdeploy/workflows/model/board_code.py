@@ -107,7 +107,7 @@ def _emulator(staged: Staged) -> Qemu:
         raise NotOnAnyMachine("an emulator cannot run this back end's code", _FIX)
     if staged.board.libc.kind == "bionic":
         raise NotOnAnyMachine("it needs Android's own libraries", _FIX)
-    if emulated_work(facts) > _MOST_EMULATED:
+    if emulated_work(facts.get("sample_work", facts)) > _MOST_EMULATED:
         raise NotOnAnyMachine("it would take too long to emulate", _FIX)
     try:
         return Qemu(staged.board, staged.store)

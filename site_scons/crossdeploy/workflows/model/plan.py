@@ -71,6 +71,9 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
         raise UserError(
             f"the {name} back end has no {precision}", f"use one of: {', '.join(backend.precisions)}"
         )
+    if model.signature.state and name != "cpu":
+        fix = "use backend=cpu; or remove 'state', and pass those tensors as inputs and outputs"
+        raise UserError(f"the {name} back end cannot hold state", fix, model.signature.places.get("state"))
     open_names, boundary = model.signature.open_names(), backend.boundary()
     compiled_at = every_size(model.signature, name) if open_names and boundary else []
     if open_names and not (backend.takes_open_dimensions or boundary):

@@ -15,7 +15,7 @@ import numpy as np
 
 from crossdeploy.config.model import Function
 from crossdeploy.core.errors import Unavailable, UserError
-from crossdeploy.core.files import write_json
+from crossdeploy.core.files import read_json, write_json
 from crossdeploy.model.accuracy.agreement import judge_outputs
 from crossdeploy.model.accuracy.arrays import save_arrays
 from crossdeploy.model.accuracy.criteria import Agreement, Criteria
@@ -108,6 +108,8 @@ def _on_sample(criteria: Criteria, run: Runner) -> Agreement:
 
 def _write(out: Path, criteria: Criteria, agreement: Agreement, code: str, inputs: str = "") -> None:
     sample = inputs or ("the sample" if criteria.precision == "fp32" else "the bundle's sample alone")
+    if not inputs and (steps := read_json(criteria.facts).get("sample_steps", 1)) > 1:
+        sample += f", in {steps} steps"
     measured = {
         "summary": agreement.summary,
         "how": f"against {criteria.reference} on {sample}, with {code}",

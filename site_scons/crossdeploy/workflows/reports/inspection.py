@@ -25,7 +25,10 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
     inputs = read_json(plan.job.inputs.path)
     for title, tensors in (("Inputs", inputs), ("Outputs", facts["outputs"])):
         lines += [f"{title}:", terminal.table([_tensor_row(item) for item in tensors])]
-    if dims := open_dimensions(inputs):
+    if state := facts.get("state", []):
+        kept_rows = [(*_tensor_row(item)[:3], f"from {item['output']}") for item in state]
+        lines += ["State, kept in the handle:", terminal.table(kept_rows)]
+    if dims := open_dimensions([*inputs, *state]):
         ranges: list[tuple[str, ...]] = [
             (name, range_text(dim), f"typically {dim['typical']}") for name, dim in dims.items()
         ]

@@ -37,7 +37,8 @@ def profile(timer: Timer, runs: int, inputs: str = "") -> list[TimedCall]:
         with terminal.Progress(f"profile {timer.model.model.name}"):
             timer.measure([variant], runs, files)
     # Work is counted at the typical sizes, so it gives no rate for others.
-    resized = not timer.model.job.splits and shapes != [item["shape"] for item in timer.description["inputs"]]
+    typical = [item["shape"] for item in timer.description["inputs"]]
+    resized = not timer.model.job.splits and shapes[-len(typical) :] != typical
     return [
         TimedCall(
             call["layers"],

@@ -12,6 +12,7 @@ import onnx
 from crossdeploy.core import terminal
 from crossdeploy.model.onnx.reading import read_model
 from crossdeploy.model.onnx.signature import yaml_key
+from crossdeploy.workflows.starter.decoders import decoder_lines
 
 _PHOTO = "# image: {fit: crop, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}"
 
@@ -20,7 +21,10 @@ def model_file(path: Path, folder: Path) -> str:
     """`folder` is where the YAML file will be."""
     graph = read_model(path, {})[0].graph
     weights = {tensor.name for tensor in graph.initializer}
-    lines = [f"source: {{path: {json.dumps(os.path.relpath(path, folder), ensure_ascii=False)}}}", "inputs:"]
+    source = f"source: {{path: {json.dumps(os.path.relpath(path, folder), ensure_ascii=False)}}}"
+    if lines := decoder_lines(graph, path.name):
+        return "\n".join([source, *lines]) + "\n"
+    lines = [source, "inputs:"]
     for item in graph.input:
         if item.name not in weights:
             lines.append(f"  {yaml_key(item.name)}:")

@@ -192,7 +192,7 @@ public final class Model implements AutoCloseable {
 
   /** Forgets any state that is carried from one run to the next. Inputs keep their values. */
   public synchronized void reset() {
-    handle(); // No model has such state yet.
+    Native.check(Native.reset(handle()));
   }
 
   /** Copies an output of the latest run, of any type, into a buffer that is large enough. */

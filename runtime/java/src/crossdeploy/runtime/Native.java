@@ -89,4 +89,6 @@ final class Native {
       long handle, int index, int[] settings, ByteBuffer[] planes, int[] strides, double[] mapping);
 
   static native int run(long handle);
+
+  static native int reset(long handle);
 }

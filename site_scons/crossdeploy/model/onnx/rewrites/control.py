@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from crossdeploy.model.onnx.builder import Call, Misfit, Rewrite
+from crossdeploy.model.onnx.final_choice import pick
 from crossdeploy.model.onnx.loops import Turn, is_rolled, repeat, reverse, zeros
+from crossdeploy.model.onnx.state import FINAL_CHOICE
 from crossdeploy.model.onnx.values import NeedsConstant, Unsupported, Value, stack
 
 MAX_STEPS = 2048
@@ -47,6 +49,8 @@ def _if(call: Call) -> Any:
     pairs = list(zip(*branches, strict=True))
     if not all(isinstance(x, Value) and x.is_known for pair in pairs for x in pair):
         raise NeedsConstant(condition)
+    if call.node.doc_string == FINAL_CHOICE and not misfits:
+        return pick(call, pairs)
     if any(first.dims != second.dims for first, second in pairs):
         if not call.graph.open_rewrites or any(first.rank != second.rank for first, second in pairs):
             raise NeedsConstant(condition)

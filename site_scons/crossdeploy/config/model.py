@@ -78,6 +78,7 @@ class Limits:
     min_match: float | None = None
     min_top1_agreement: float | None = None
     max_top1_drop: float = 1.0
+    max_perplexity_increase: float | None = None
     outputs: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
@@ -86,6 +87,9 @@ class Accuracy:
     data: Path | None = None
     samples: int = 200
     labels: Path | None = None
+    text: Path | None = None
+    tokenizer: Source | None = None
+    tokens: Path | None = None
     limits: Limits = Limits()
 
 
@@ -140,7 +144,9 @@ def load_model(catalog: Catalog, name: str | Path) -> Model:
     path = catalog.find("model", str(name))
     node = catalog.load("model", path, _mistakes)
     source = node["source"]
-    accuracy = _settings(node, "accuracy", "data", "labels")
+    accuracy = _settings(node, "accuracy", "data", "labels", "text", "tokens")
+    if "tokenizer" in accuracy:
+        accuracy["tokenizer"] = _file(node["accuracy"]["tokenizer"])
     limits = {key: accuracy.pop(key) for key in Limits.__dataclass_fields__ if key in accuracy}
     return Model(
         name=path.stem,

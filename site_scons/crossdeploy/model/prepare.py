@@ -18,6 +18,7 @@ from crossdeploy.core.files import write_json
 from crossdeploy.core.locations import shown
 from crossdeploy.model.accuracy.arrays import save_arrays
 from crossdeploy.model.accuracy.preprocess import resolve_image
+from crossdeploy.model.onnx import blocks
 from crossdeploy.model.onnx.census import census_of_original, census_of_prepared, typical_shapes
 from crossdeploy.model.onnx.identity import set_identity
 from crossdeploy.model.onnx.open_sizes import OpenSizes
@@ -65,7 +66,7 @@ def prepare(
     sample = steps(samples.sizes)
     save_arrays(out / "extras" / f"{name}.sample", samples.in_steps(sample))
     write_json(out / "inputs.json", inputs)
-    if OpenSizes.of(model).symbols and not open_axes:
+    if (OpenSizes.of(model).symbols or _has_new_forms(model, facts["operators"])) and not open_axes:
         set_identity(model, _digest_without_symbols(original, side_files, signature, custom))
     facts |= census_of_prepared(model) | {"elements": _elements(model)}
     if state:
@@ -94,6 +95,13 @@ def _plan_steps(
         if getattr(signature.dims[name], "least", 0) == 1:
             terminal.warn(f"the state starts with one row of zeros; for none, give '{name}' 'min: 0'")
     return steps
+
+
+def _has_new_forms(model: onnx.ModelProto, original_operators: Collection[str]) -> bool:
+    """Whether it keeps integer operators that the form which stored ranges know has in float."""
+    own = {f"{blocks.DOMAIN}.{name}" for name in (blocks.PRODUCT, blocks.LOOKUP)}
+    kept = any(node.op_type in (blocks.PRODUCT, blocks.LOOKUP, "ConvInteger") for node in model.graph.node)
+    return kept and own.isdisjoint(original_operators)
 
 
 def _digest_without_symbols(

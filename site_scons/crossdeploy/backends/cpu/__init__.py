@@ -27,7 +27,7 @@ def tvm_arguments(job: Job, backend: str, graph: Built, folder: Path) -> dict[st
 
 class CpuBackend(Backend):
     name = "cpu"
-    precisions = ("fp32", "fp16", "int8", "mixed")
+    precisions = ("fp32", "fp16", "int8", "mixed", "int8-weights", "int4-weights")
     takes_open_dimensions = True
     stand_in = "the same kernels"
     timed_step = "crossdeploy.compiler.cpu.timed:compile_timed"

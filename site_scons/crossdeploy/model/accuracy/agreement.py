@@ -14,15 +14,26 @@ from pathlib import Path
 import numpy as np
 
 from crossdeploy.core.child import call_in_child
-from crossdeploy.core.files import read_json
+from crossdeploy.core.files import read_json, read_json_or_none
 from crossdeploy.model.accuracy import parts
 from crossdeploy.model.accuracy.arrays import load_arrays
-from crossdeploy.model.accuracy.criteria import Agreement, Criteria
-from crossdeploy.model.accuracy.metrics import Measure, Output, Tally, cosine, least_allowed, stated_limit
+from crossdeploy.model.accuracy.criteria import WEIGHT_BITS, Agreement, Criteria
+from crossdeploy.model.accuracy.metrics import (
+    Measure,
+    Output,
+    Tally,
+    cosine,
+    least_allowed,
+    measure_name,
+    stated_limit,
+)
 from crossdeploy.model.accuracy.scores import refuse_unknown_outputs
 
 _RELATIVE_TOLERANCE = 1e-3
-_ONE_SAMPLE_SLACK = 5
+_ONE_SAMPLE_SLACK, _FOUR_BIT_SLACK = 5, 1.5
+# Compiled code may lose this much against the graph with the same small weights; or else this share, by their
+# bits, of what that graph itself loses, as the two round activations apart.
+_CODE_LOSS, _SHARE_OF_LOSS = 0.01, {4: 0.25, 8: 2}
 
 
 def judge_outputs(criteria: Criteria, actual: Path) -> Agreement:
@@ -64,7 +75,11 @@ class _Trial:
         self._least = least_allowed(criteria.limits, criteria.precision, output)
         self._exact = compare_arrays(output["name"], expected, found)
         self._meets_limit, self._similarity = True, ""
-        if self._limited:
+        self._bits = WEIGHT_BITS.get(criteria.precision, 0)
+        self._has_perplexity = bool(criteria.perplexity and read_json_or_none(criteria.perplexity))
+        if self._bits and simulated is not None:
+            self._hold_small_weights(output, expected, found, simulated)
+        elif self._limited:
             self._hold_to_limit(output, expected, found, simulated)
         self.noise = ""  # what was measured, if it explains the errors
 
@@ -87,9 +102,33 @@ class _Trial:
         else:
             self._meets_limit = False
 
+    def _hold_small_weights(
+        self, output: Output, expected: np.ndarray, found: np.ndarray, simulated: np.ndarray
+    ) -> None:
+        """Limits that let rounded weights through would hide a fault, so the code is held to their graph too.
+
+        Made-up tokens say nothing of a language model. Its perplexity does.
+        """
+        pairs = ((expected, found), (expected, simulated), (simulated, found))
+        worst, rounded, faithful = (min(_measures(output, *pair), key=lambda m: m.score) for pair in pairs)
+        least = 1 - max(_CODE_LOSS, _SHARE_OF_LOSS[self._bits] * (1 - rounded.score))
+        slack = _FOUR_BIT_SLACK if self._bits == 4 else _ONE_SAMPLE_SLACK
+        if faithful.score < (least if measure_name(output) == "cosine" else min(least, self._least)):
+            self._meets_limit = False
+            self._similarity = f"against the quantised graph, {faithful.shortfall(round(least, 3))}"
+        elif worst.score >= self._least - 1e-9:
+            self._hold_to_limit(output, expected, found, simulated)
+        elif not self._stated and (self._has_perplexity or 1 - worst.score <= slack * (1 - self._least)):
+            self._similarity = (
+                f"{worst.text} on this sample, but {faithful.score:.5f} against the quantised graph"
+            )
+        else:
+            self._meets_limit, self._similarity = False, worst.shortfall(self._least)
+
     @property
     def needs_noise(self) -> bool:
-        if self._exact.passed or (self._stated and not self._meets_limit):
+        # Rounding weights costs far more than any noise.
+        if self._exact.passed or self._bits or (self._stated and not self._meets_limit):
             return False
         # At fp32, a pass that needed the file's limits says so, and it may not have needed them.
         return not (self._limited and self._meets_limit) or (self._stated and not self._reduced)

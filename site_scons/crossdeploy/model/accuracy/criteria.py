@@ -12,6 +12,8 @@ from crossdeploy.core.files import read_json_or_none
 
 # The reference's folder holds this in place of outputs, if it could give none.
 NO_REFERENCE = "problem.json"
+# The precisions that round weights alone.
+WEIGHT_BITS = {"int8-weights": 8, "int4-weights": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,7 @@ class Criteria:
     original: Path
     side_files: Mapping[str, Path]
     signature: Signature
+    perplexity: Path | None = None  # JSON, which is null unless it is a language model
 
     def no_reference(self) -> Unavailable | None:
         """Return why there is nothing to compare with."""

@@ -14,7 +14,7 @@ from crossdeploy.model.accuracy import parts
 
 Output = Mapping[str, Any]  # one of the "outputs" in a model's description
 
-_MIN_COSINE = {"fp16": 0.999}
+_MIN_COSINE = {"fp16": 0.999, "int4-weights": 0.9}
 _MIN_MATCH = 0.9
 # Two detections are the same if each number is within this share of the largest in its column.
 _NEAR = 0.05

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from crossdeploy.core.sizes import symbols_of
+from crossdeploy.model.onnx import blocks
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.reading import all_nodes
@@ -62,18 +63,24 @@ def multiply_adds(node: onnx.NodeProto, shapes: Mapping[str, list[int]]) -> int:
         return shapes.get(name) or [0]
 
     if node.domain:
-        return 0
+        is_product = node.op_type == blocks.PRODUCT
+        return math.prod(shape(node.output[0])) * shape(node.input[0])[-1] if is_product else 0
     if node.op_type == "ConvTranspose":
         return math.prod(shape(node.input[0])) * math.prod(shape(node.input[1])[1:])
     if node.op_type in ("LSTM", "GRU"):
         return math.prod(shape(node.input[0])[:2]) * sum(math.prod(shape(name)) for name in node.input[1:3])
-    if node.op_type not in ("Conv", "Gemm", "MatMul", "MatMulInteger"):
+    if node.op_type not in ("Conv", "ConvInteger", "Gemm", "MatMul", "MatMulInteger"):
         return 0
     left, right, result = map(shape, (*node.input[:2], node.output[0]))
     transposed = any(attribute.name == "transA" and attribute.i for attribute in node.attribute)
     return math.prod(result) * (
-        math.prod(right[1:]) if node.op_type == "Conv" else left[0 if transposed else -1]
+        math.prod(right[1:]) if "Conv" in node.op_type else left[0 if transposed else -1]
     )
+
+
+def _rounds_activations(node: onnx.NodeProto) -> bool:
+    levels = (item.i for item in node.attribute if item.name == "accuracy_level")
+    return node.op_type == "QuantizeLinear" or blocks.EIGHT_BIT_ACTIVATIONS in levels
 
 
 def census_of_prepared(model: onnx.ModelProto, table: OpenSizes | None = None) -> dict[str, Any]:
@@ -82,7 +89,7 @@ def census_of_prepared(model: onnx.ModelProto, table: OpenSizes | None = None) -
     shapes |= {tensor.name: list(tensor.dims) for tensor in graph.initializer}
     return {
         "multiply_adds": sum(multiply_adds(node, shapes) for node in graph.node),
-        "quantised": any(node.op_type == "QuantizeLinear" for node in graph.node),
+        "quantised": any(map(_rounds_activations, graph.node)),
         "outputs": graph_outputs(model),
     }
 

@@ -14,6 +14,7 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import files_under
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Step, variant_name
+from crossdeploy.model.accuracy.criteria import WEIGHT_BITS
 from crossdeploy.model.accuracy.preprocess import PHOTO_SUFFIXES
 from crossdeploy.model.job import Job
 
@@ -59,14 +60,15 @@ def plan_precision(job: Job, checked: Step) -> Reduced:
         held_out = sample_sets(job, calibrates=False)[1] if wanted else None
         return Reduced(graph=job.prepared, held_out=held_out)
     model = job.model
-    calibration, held_out = sample_sets(job, calibrates=job.precision != "fp16")
+    calibrates = job.precision not in ("fp16", *WEIGHT_BITS)
+    calibration, held_out = sample_sets(job, calibrates)
     variant = variant_name(str(job.request.calibration))[:6]
 
     def step(verb: str, name: str, function: str, *after: Step, **arguments: object) -> Step:
         return Step(
             verb=verb,
             subject=f"{model.name} for {name.replace('ranges', 'int8')}",
-            folder=job.folder / (f"{verb}-{name}-{variant}" if name != "fp16" else name),
+            folder=job.folder / (f"{verb}-{name}-{variant}" if calibrates else name),
             function=function,
             arguments={"model": job.prepared, **arguments},
             in_child=True,
@@ -79,6 +81,11 @@ def plan_precision(job: Job, checked: Step) -> Reduced:
             graph=step("narrow", "fp16", function, keep_float=model.keep_float) / "model.onnx",
             held_out=held_out,
         )
+    if job.precision in WEIGHT_BITS:
+        function = "crossdeploy.model.precision.weights:write_in_blocks"
+        arguments = {"precision": job.precision, "keep_float": model.keep_float, "sample": job.sample}
+        graph = step("quantise", job.precision, function, **arguments)
+        return Reduced(graph=graph / "model.onnx", held_out=held_out, simulated=graph / "simulated")
     settings = model.calibration
     kept = settings.ranges and Kept(settings.ranges.name, settings.ranges)
     if not calibration and not (kept and kept.path.is_file()):

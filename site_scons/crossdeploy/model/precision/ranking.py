@@ -14,11 +14,14 @@ import onnx
 
 from crossdeploy.core.files import read_json
 from crossdeploy.model.accuracy.arrays import load_arrays
+from crossdeploy.model.accuracy.criteria import WEIGHT_BITS
+from crossdeploy.model.onnx.reading import read_prepared
 from crossdeploy.model.precision import sensitivity
 from crossdeploy.model.precision.int8 import Quantized, reduced_layers
 from crossdeploy.model.precision.layers import Probe, weighted_layers
 from crossdeploy.model.precision.plan import SampleSet
 from crossdeploy.model.precision.samples import Samples
+from crossdeploy.model.precision.weights import WeightsInBlocks
 
 Suspects = list[tuple[list[str], float]]  # a layer, or a run of layers, and the loss that it causes
 _SHOWN = 3
@@ -39,6 +42,7 @@ def worst_layers(
     *,
     prepared: Path,
     graph: Path,
+    precision: str = "",
     ranges: Path | None,
     per_channel: bool,
     inputs: Path,
@@ -47,8 +51,14 @@ def worst_layers(
     seconds: float,
 ) -> Suspects:
     deadline = time.monotonic() + seconds
-    model = onnx.load(prepared)
-    if not (layers := reduced_layers(onnx.load(graph), weighted_layers(model))):
+    if precision in WEIGHT_BITS:
+        model, still_float = read_prepared(prepared), WeightsInBlocks(read_prepared(graph), precision).layers
+        in_blocks = WeightsInBlocks(model, precision)
+        layers = [name for name in in_blocks.layers if name not in still_float]
+    else:
+        model, in_blocks = onnx.load(prepared), None
+        layers = reduced_layers(onnx.load(graph), weighted_layers(model))
+    if not layers:
         return []
     stream: Iterator[sensitivity.Inputs] = iter([load_arrays(sample)])
     if held_out:
@@ -61,12 +71,16 @@ def worst_layers(
         if time.monotonic() > enough:
             break
     del probe
+    if in_blocks:
+        return by_halving(
+            layers, lambda names: sensitivity.loss(in_blocks.only(names), samples, expected), deadline
+        )
     if not ranges:
         losses = sensitivity.fp16_losses(model, layers, samples)
         return [([name], loss) for name, loss in losses.items()][:_SHOWN]
     quantized = Quantized(model, read_json(ranges)["ranges"], per_channel)
     return by_halving(
-        layers, lambda names: sensitivity.int8_loss(quantized, names, samples, expected), deadline
+        layers, lambda names: sensitivity.loss(quantized.only(names), samples, expected), deadline
     )
 
 

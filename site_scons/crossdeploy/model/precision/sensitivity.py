@@ -24,15 +24,13 @@ def int8_losses(quantized: Quantized, layers: Collection[str], samples: Sequence
     losses = {}
     with terminal.Progress("weigh layers", len(layers)) as progress:
         for layer in layers:
-            losses[layer] = int8_loss(quantized, [layer], samples, expected)
+            losses[layer] = loss(quantized.only([layer]), samples, expected)
             progress.advance()
     return _worst_first(losses)
 
 
-def int8_loss(
-    quantized: Quantized, layers: Collection[str], samples: Sequence[Inputs], expected: Sequence[Inputs]
-) -> float:
-    probe, scores = Probe(quantized.only(layers)), empty_scores([], graph_outputs(quantized.model))
+def loss(model: onnx.ModelProto, samples: Sequence[Inputs], expected: Sequence[Inputs]) -> float:
+    probe, scores = Probe(model), empty_scores([], graph_outputs(model))
     for inputs, outputs in zip(samples, expected, strict=True):
         scores.add(outputs, probe(inputs))
     return scores.loss

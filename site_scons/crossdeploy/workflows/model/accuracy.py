@@ -14,10 +14,11 @@ from crossdeploy.core.execution import with_paths
 from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import shown
 from crossdeploy.core.steps import Built, Step, variant_name
-from crossdeploy.model.accuracy.criteria import Agreement, Criteria
+from crossdeploy.model.accuracy.criteria import WEIGHT_BITS, Agreement, Criteria
 from crossdeploy.model.accuracy.size_trials import Runner, SizeTrials
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.model.board_code import emulated_work
+from crossdeploy.workflows.model.perplexity import plan_perplexity
 from crossdeploy.workflows.model.plan import ModelPlan
 
 _MOST_EMULATED_BY_VERIFY = 25e9  # multiply-adds at one size: some minutes
@@ -37,7 +38,9 @@ def plan_check(
         measured.append(_plan_simulated_samples(plan, plan.simulation, sizes_only=True))
     elif plan.size_trials and reduced.held_out:
         measured.append(_plan_on_sample(plan, board, staged_bundle, store, sizes_only=True))
+    measured += filter(None, [plan_perplexity(plan)])
     ranking = {
+        "precision": plan.precision,
         "prepared": plan.prepared,
         "graph": reduced.graph,
         "ranges": reduced.ranges,
@@ -214,6 +217,7 @@ def _criteria(plan: ModelPlan) -> dict[str, Any]:
         "reference": plan.reference_name,
         # What a simulator answered tells a hard sample from a faulty board.
         "simulated": plan.simulation.answers / "sample" if plan.simulation else plan.reduced.simulated,
+        "perplexity": plan_perplexity(plan) if plan.precision in WEIGHT_BITS else None,
     }
 
 

@@ -12,6 +12,7 @@ from crossdeploy.core import terminal
 from crossdeploy.core.child import call_in_child
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
+from crossdeploy.model.accuracy.criteria import WEIGHT_BITS
 
 _RANKING_SECONDS = 30
 
@@ -28,7 +29,7 @@ def judge(
     described, lines = read_json(description), []
     name, precision = described["name"], described["precision"]
     subject = name if precision == "fp32" else f"{name} at {precision}"
-    for found in map(read_json, measured):
+    for found in filter(None, map(read_json, measured)):
         if found["missed"]:
             found["how"] = "\n    ".join([found["how"], *placement_summary(described)])
         if found["missed"] and precision == "fp32":
@@ -78,7 +79,9 @@ def _gate_failure(
         lines.append(f"worst layers (1 - cosine): {suspects}")
     tries = ["precision=mixed, which finds the layers to keep in float"] if precision == "int8" else []
     tries += [f'keep_float: ["{layers[0]}"]' for layers, _ in worst[:1] if len(layers) == 1]
-    if precision != "fp16":
+    if precision in WEIGHT_BITS:
+        tries += ["precision=int8-weights" if WEIGHT_BITS[precision] < 8 else "precision=fp16"]
+    elif precision != "fp16":
         tries += ["more calibration samples, or another 'calibration.method'", "precision=fp16"]
     elif not has_fp32:
         tries += ["backend=cpu, which has fp32"]

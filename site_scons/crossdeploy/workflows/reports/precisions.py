@@ -18,6 +18,7 @@ from crossdeploy.provision.store import Store
 from crossdeploy.workflows.build.plan import BundlePlan
 from crossdeploy.workflows.device.deploy import trial_copy
 from crossdeploy.workflows.model.accuracy import compare_outputs, plan_measurement
+from crossdeploy.workflows.model.perplexity import plan_perplexity
 
 _REPEATS = 20
 
@@ -28,18 +29,19 @@ class Candidate:
 
     bundle: BundlePlan
     measured: Built | None  # None at fp32
+    perplexity: Built | None
 
     @property
-    def steps(self) -> tuple[Step, Step]:
-        return self.bundle.runnable.step, (self.measured or self.bundle.models[0].reference).step
+    def steps(self) -> list[Step]:
+        results = (self.bundle.runnable, self.measured or self.bundle.models[0].reference, self.perplexity)
+        return [result.step for result in results if result]
 
 
 def plan_candidate(bundle: BundlePlan, store: Store) -> Candidate:
     (model,) = bundle.models
     reduced = model.precision != "fp32"
-    return Candidate(
-        bundle, plan_measurement(model, bundle.board, bundle.runnable, store) if reduced else None
-    )
+    measured = plan_measurement(model, bundle.board, bundle.runnable, store) if reduced else None
+    return Candidate(bundle, measured, plan_perplexity(model) if reduced else None)
 
 
 def comparison(
@@ -105,4 +107,6 @@ def _row(candidate: Candidate, request: Request, store: Store) -> tuple[tuple[st
         else:
             gate, agreement = "FAILS" if measured["missed"] else "passes", measured["summary"]
             notes.append(f"Agreement: {measured['how']}")
+    if perplexity := candidate.perplexity and read_json(candidate.perplexity.path):
+        gate, agreement = "FAILS" if perplexity["missed"] else gate, f"{perplexity['summary']}, {agreement}"
     return (terminal.size_text(size), latency, gate, agreement), list(filter(None, notes))

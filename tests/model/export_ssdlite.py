@@ -9,7 +9,7 @@ import torch
 from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
 torch.manual_seed(0)
-model = ssdlite320_mobilenet_v3_large(weights=None, weights_backbone=None, score_thresh=0.1)
+model = ssdlite320_mobilenet_v3_large(weights=None, weights_backbone=None, score_thresh=0.04)
 for layer in model.modules():
     if isinstance(layer, torch.nn.BatchNorm2d):
         layer.momentum = None

@@ -7,3 +7,4 @@ backends:
   cpu: {}
   opencl: {work_group_size: 256, local_memory: 32768}
   vulkan: {work_group_size: 256, local_memory: 32768}
+  qnn: {htp_arch: 75} # in Qualcomm's emulator

@@ -14,6 +14,7 @@ _MODULES = {
     "rknn": "npu.rknn",
     "tidl": "npu.tidl",
     "pulsar2": "npu.pulsar2",
+    "qnn": "npu.qnn",
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-BACKENDS = ("cpu", "opencl", "vulkan", "rknn", "tidl", "pulsar2")
+BACKENDS = ("cpu", "opencl", "vulkan", "rknn", "tidl", "pulsar2", "qnn")
 PRECISIONS = ("fp32", "fp16", "int8", "mixed")
 VARIANTS = ("release", "debug", "asan")
 

@@ -11,6 +11,7 @@ from crossdeploy.core.files import write_text
 
 TERMS = {
     "android-sdk": "https://developer.android.com/studio/terms",
+    "qnn": "Qualcomm_LICENSE.pdf in the onnxruntime-qnn wheel; docs/npu.md says what it allows",
     "rknn": "https://github.com/airockchip/rknn-toolkit2/blob/master/LICENSE",
 }
 

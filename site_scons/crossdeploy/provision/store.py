@@ -87,6 +87,22 @@ class Store:
             return path
         return self.download(Source(url=conda.channel_address() + file, sha256=sha256), what)
 
+    def wheel_for(self, spec: str, platform: str, sha256: str, what: str, place: object) -> Pinned:
+        """Return the unpacked wheel of another platform, whose libraries are wanted."""
+        self.lock.check(what, {"wheel": spec, "sha256": sha256})
+
+        def fetch(fresh: Path) -> None:
+            self.need_network(what, place)
+            wheels.download_wheel(spec, fresh, place, platform)
+            (wheel,) = fresh.iterdir()
+            if (found := file_digest(wheel)) != sha256:
+                raise checksum_mismatch(wheel.name, sha256, found, place)
+
+        folder = self.home / "wheels" / f"{spec.replace('==', '-')}-{platform}"
+        return self._unpacked(
+            lambda: next(self.once(folder, "download", what, fetch).iterdir()), sha256, what, place
+        )
+
     def tool_environment(self, requirements: Sequence[str], what: str, place: object = None) -> Path:
         """Return the Python of a virtual environment that holds these pinned requirements."""
         self.lock.check(what, {"requirements": list(requirements)})

@@ -22,8 +22,10 @@ def _pip(arguments: Sequence[str | Path], wanted: str, place: object) -> None:
         raise Unavailable(f"pip cannot get {wanted}\n{process.tail(errors)}", fix, place)
 
 
-def download_wheel(spec: str, folder: Path, place: object) -> None:
-    _pip(["download", "--no-deps", "--only-binary=:all:", "--dest", folder, spec], spec, place)
+def download_wheel(spec: str, folder: Path, place: object, platform: str = "") -> None:
+    """With a `platform`, the same file comes whatever this machine and its Python are."""
+    tags = ["--platform", platform, "--python-version", "3.11"] if platform else []
+    _pip(["download", "--no-deps", "--only-binary=:all:", *tags, "--dest", folder, spec], spec, place)
 
 
 def make_environment(requirements: Sequence[str], folder: Path, place: object) -> None:

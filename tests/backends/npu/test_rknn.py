@@ -2,17 +2,14 @@
 
 import json
 
-import numpy as np
 import pytest
-from PIL import Image
 
-from backends.npu.vendors import gated
+from backends.npu.vendors import gated, real_photos
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import home
 from crossdeploy.provision import licenses
 from crossdeploy.workflows.release.reproduce import first_difference
-from support.downloads import cat_photo
 from support.miniature import BOARD, miniature
 from support.models import make_model, node, photos, planted, tiny_classifier, write_model
 
@@ -89,14 +86,7 @@ def test_a_runtime_older_than_the_toolkit(tmp_path):
 @pytest.mark.full
 @pytest.mark.parametrize("precision", ["int8", "fp16"])
 def test_resnet18(project, precision):
-    names = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "ihc.png", "rocket.jpg")
-    random = np.random.default_rng(0)
-    (project.folder / "photos").mkdir()
-    for index in range(120):
-        photo = Image.open(cat_photo().with_name(names[index % len(names)]))
-        side = int(min(photo.size) * random.uniform(0.5, 1))
-        left, top = (random.integers(size - side + 1) for size in photo.size)
-        photo.crop((left, top, left + side, top + side)).save(project.folder / f"photos/{index:03}.png")
+    real_photos(project.folder / "photos")
     words = ("target=rk3588", "model=resnet18", f"precision={precision}", "calibration=photos", *RKNN)
     print(project.scons("verify", *words).output)
     verdict = json.loads((project.folder / f"dist/rk3588-resnet18-rknn-{precision}.verify.json").read_text())

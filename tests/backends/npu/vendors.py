@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from crossdeploy.core.files import read_json
 from crossdeploy.model.accuracy.preprocess import load_input
 from crossdeploy.workflows.model.accuracy import plan_check
 from support import model_steps
+from support.downloads import cat_photo
 from support.models import make_model, node, photos, write_model
 
 FAKES = Path(__file__).with_name("fakes")
@@ -59,9 +61,21 @@ def twice_model(folder):
     return write_model(folder, "twice", make_model(nodes, {"x": [1, 3, 4, 6]}, ["y", "z"], weights), settings)
 
 
+def real_photos(folder):
+    """Fill a folder with crops of scikit-image's photos."""
+    names = ("astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "ihc.png", "rocket.jpg")
+    random = np.random.default_rng(0)
+    folder.mkdir()
+    for index in range(120):
+        photo = Image.open(cat_photo().with_name(names[index % len(names)]))
+        side = int(min(photo.size) * random.uniform(0.5, 1))
+        left, top = (random.integers(size - side + 1) for size in photo.size)
+        photo.crop((left, top, left + side, top + side)).save(folder / f"{index:03}.png")
+
+
 def gated(file, backend, settings, precision="int8"):
     """Return the plan of a model that has passed the gate. Ten photos calibrate it, unless some are there."""
-    parent = {"rknn": "rk3588", "tidl": "tda4vm", "pulsar2": "m4c-hat"}[backend]
+    parent = {"rknn": "rk3588", "tidl": "tda4vm", "pulsar2": "m4c-hat", "qnn": "qcs6490"}[backend]
     target = write_board(file.with_name("board.yaml"), parent, backend, settings)
     data = file.with_name("data") if file.with_name("data").exists() else photos(file.with_name("data"), 10)
     plan = model_steps.plan(file, target, backend=backend, precision=precision, calibration=data)

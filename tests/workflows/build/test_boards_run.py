@@ -13,7 +13,16 @@ from crossdeploy.model.accuracy.preprocess import load_input
 from support import downloads
 from support.models import one_node
 
-BOARDS = ["rk3588", "raspberry-pi-5", "m4c-hat", "tda4vm", "linux-x86_64", "linux-armv7", "linux-riscv64"]
+BOARDS = [
+    "rk3588",
+    "raspberry-pi-5",
+    "m4c-hat",
+    "tda4vm",
+    "qcs6490",
+    "linux-x86_64",
+    "linux-armv7",
+    "linux-riscv64",
+]
 TOOLCHAINS = ["linux-arm64-gcc", "linux-arm64-clang"]
 
 

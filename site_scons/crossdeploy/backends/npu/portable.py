@@ -18,6 +18,7 @@ from crossdeploy.model.precision.layers import layer_name, rebuilt
 
 # RKNN and TI's ONNX Runtime read nothing newer.
 NEWEST_OPSET = 19
+ANY_OPSET = 0  # for tools that read the prepared model as it is
 # These decide nothing for the types that the older opsets have.
 _IDLE_ATTRIBUTES = ("saturate", "round_mode", "stash_type")
 _SAMPLING_MODES = {b"linear": b"bilinear", b"cubic": b"bicubic"}
@@ -48,6 +49,8 @@ def portable(model: onnx.ModelProto, newest: int = NEWEST_OPSET) -> onnx.ModelPr
 
     ONNX's own converter has no way down for many operators that changed only in their types.
     """
+    if newest == ANY_OPSET:
+        return model
     graph = _Respelling(model)
     opset = min(graph.opset, newest)
     for node in all_nodes(model.graph) if graph.opset > opset else ():

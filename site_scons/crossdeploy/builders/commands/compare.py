@@ -19,6 +19,7 @@ def plan(session: Session) -> CommandJob:
         raise UserError("compare works with one board and one model", "give target= and model= one name each")
     session.claim_build_dir()
     candidates: dict[str, Candidate | UserError] = {}
+    planned = False
     backend = session.request.backend or boards[0].default_backend
     for precision in filter(find_backend(backend).precisions.__contains__, PRECISIONS):
         try:
@@ -26,13 +27,13 @@ def plan(session: Session) -> CommandJob:
                 boards[0], models, dataclasses.replace(session.request, precision=precision)
             )
         except UserError as error:
-            if not candidates:
-                raise
             candidates[precision] = error
             continue
-        for fallback in bundle.fallbacks if not candidates else ():
+        for fallback in bundle.fallbacks if not planned else ():
             terminal.say(str(fallback))
-        candidates[precision] = plan_candidate(bundle, session.store)
+        candidates[precision], planned = plan_candidate(bundle, session.store), True
+    if not planned:
+        raise next(error for error in candidates.values() if isinstance(error, UserError))
 
     def run() -> bool:
         text, complete = comparison(candidates, session.failures, session.request, session.store)

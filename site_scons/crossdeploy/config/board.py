@@ -30,7 +30,7 @@ from crossdeploy.core.locations import shown
 OLDEST_ANDROID_API = 24
 BUILD_SYSTEMS = ("cmake", "meson", "autotools")
 # Back ends' settings that say where a vendor's SDK is, and not what the board is.
-_OF_THIS_MACHINE = ("sdk", "python", "command", "headers", "library", "time_limit")
+_OF_THIS_MACHINE = ("sdk", "python", "command", "headers", "library", "library_dir", "time_limit")
 
 
 def version_tuple(version: str) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """The QNN back end, with Qualcomm's real compiler, emulator and libraries."""
 
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -137,7 +138,21 @@ def test_a_phone_is_told_what_it_needs(project, tmp_path):
     write_board(project.folder / "targets/phone.yaml", "android-arm64", "qnn", {"htp_arch": 75})
     env = {"ANDROID_NDK_HOME": str(make_ndk(tmp_path / "ndk"))}
     output = project.scons("target=phone", "model=tiny", "precision=fp16", *QNN, env=env).output
-    assert re.search(r"model-only: .*'backends.qnn.libraries'.*libQnnHtpV75Skel.so", output)
+    assert re.search(r"model-only: .*'backends.qnn.library_dir'.*libQnnHtpV75Skel.so", output)
+
+
+@full
+def test_the_users_own_libraries(project, tmp_path):
+    photos(project.warm("linux-arm64").folder / "photos", 20)
+    words = ("model=tiny", "calibration=photos", *QNN)
+    own = shutil.copytree(project.build("target=qcs6490", *words) / "lib", tmp_path / "own")
+    write_board(project.folder / "targets/mine.yaml", "qcs6490", "qnn", {"library_dir": str(own)})
+    assert "there is no libonnxruntime.so in" in project.scons("target=mine", *words, fails=True).output
+    (own / "libonnxruntime.so.1").rename(own / "libonnxruntime.so")
+    (own / "libQnnHtpV68Skel.so").write_text("mine")
+    folder = project.build("target=mine", *words)
+    assert (folder / "lib/libQnnHtpV68Skel.so").read_text() == "mine"
+    assert str(tmp_path) not in (folder / "manifest.json").read_text()
 
 
 @full

@@ -66,11 +66,11 @@ def _names(board: Board, settings: YamlNode) -> tuple[list[str], list[str]]:
 def missing(board: Board, settings: YamlNode) -> str:
     """Return what a model-only bundle lacks and how to supply it, or nothing."""
     in_wheels = board.libc.kind == "glibc" and not board.libc.bundled and board.arch.name in _QUALCOMM
-    if in_wheels or "libraries" in settings:
+    if in_wheels or "library_dir" in settings:
         return ""
     names = ", ".join(["libonnxruntime.so", *(name for group in _names(board, settings) for name in group)])
     return (
-        f"in the board file, set 'backends.qnn.libraries' to a folder that holds the board's {names} "
+        f"in the board file, set 'backends.qnn.library_dir' to a folder that holds the board's {names} "
         f"(the libQnn files are in Qualcomm's AI Runtime SDK {QNN_VERSION})"
     )
 
@@ -82,13 +82,13 @@ def for_board(board: Board, settings: YamlNode, store: Store) -> tuple[Path, Par
     texts: dict[str, tuple[Path, tuple[str, ...]]] = {
         "qnn": (compiler(store, place).path, (*_NOTICES, "Qualcomm_LICENSE.pdf"))
     }
-    if "libraries" in settings:
-        folder = settings["libraries"].path()
+    if "library_dir" in settings:
+        folder = settings["library_dir"].path()
         runtime, needed = folder / "libonnxruntime.so", []
         for name in (runtime.name, *for_cpu, *for_hexagon):
             if not (folder / name).is_file():
                 fix = "copy it there; docs/npu.md says where each comes from"
-                raise settings["libraries"].error(f"there is no {name} in {shown(folder)}", fix)
+                raise settings["library_dir"].error(f"there is no {name} in {shown(folder)}", fix)
     else:
         wheel = _qualcomm(arch, store, place).path
         folder, needed = wheel / "onnxruntime_qnn", sorted(wheel.glob("onnxruntime_qnn.libs/*"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -26,7 +25,7 @@ from crossdeploy.model.onnx.reading import read_model
 from crossdeploy.model.onnx.signature import apply_signature
 from crossdeploy.model.onnx.simplify import simplify
 from crossdeploy.model.onnx.state import note_state, state_of
-from crossdeploy.model.onnx.writing import write_model
+from crossdeploy.model.onnx.writing import digest_of, write_model
 from crossdeploy.model.sample_inputs import SampleInputs
 from crossdeploy.model.step_sizes import StepSizes, refuse_misfits, switch_of
 from crossdeploy.model.trial_sizes import Steps, choose_trials, count_work, one_step
@@ -111,7 +110,7 @@ def _digest_without_symbols(
     model, _ = read_model(original, side_files)
     apply_signature(model, signature)
     model = simplify(model, shown(signature.file), custom, symbolic=False)
-    return hashlib.sha256(model.SerializeToString(deterministic=True)).hexdigest()
+    return digest_of(model)
 
 
 def _elements(model: onnx.ModelProto) -> int:

@@ -57,7 +57,7 @@ class CpuBackend(Backend):
             cacheable=not dump_ir,  # only a step that runs says where the IR is
             after=(checked.step,),
         )
-        return Compiled(objects=step / "objects")
+        return Compiled(objects=step / "objects", shipped=step / "shipped")
 
 
 BACKEND = CpuBackend()

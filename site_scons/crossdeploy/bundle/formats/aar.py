@@ -161,6 +161,10 @@ def pack(
 
 def _refuse_separate_files(manifest: Mapping[str, Any]) -> None:
     for model in manifest["models"]:
+        if (weights := f"models/{model['name']}.weights") in manifest["files"]:
+            cause = f"{model['name']} needs {weights}, and Android installs only an AAR's libraries"
+            fix = "get under 2 GB with a lower precision; or leave the model out, and let the app download it"
+            raise UserError(cause, fix)
         if files := engine_files(model):
             cause = (
                 f"{model['name']} reads {files[0]} from its own folder with "

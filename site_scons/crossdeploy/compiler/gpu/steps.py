@@ -8,6 +8,7 @@ from typing import Any
 
 import tvm
 
+from crossdeploy.compiler.codegen.data_object import MOST_IN_A_LIBRARY
 from crossdeploy.compiler.codegen.library import KernelCall
 from crossdeploy.compiler.codegen.llvm import cpu_features, llvm_target
 from crossdeploy.compiler.codegen.timing import write_timed
@@ -22,6 +23,7 @@ from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.locations import shown
+from crossdeploy.model.onnx.reading import refuse_more_weights
 from crossdeploy.model.onnx.values import Unsupported
 from crossdeploy.model.user_code import local_imports
 
@@ -55,6 +57,7 @@ def compile_model(
     tuning: Path | None,
 ) -> list[Path]:
     """`dump_ir` is empty, or the name that the step's folder will have."""
+    refuse_more_weights(model, MOST_IN_A_LIBRARY, "a GPU", "use a lower precision, or backend=cpu")
     on_stage = stage_writer(out / "ir" if dump_ir else None)
     module, outputs = to_relax(model, converters, passes, on_stage)
     host, picks = llvm_target(cpu), Picks.recorded(tuning, Scope(gpu.scope, str(facts["precision"])))

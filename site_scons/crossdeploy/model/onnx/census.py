@@ -17,6 +17,7 @@ from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.reading import all_nodes
 from crossdeploy.model.onnx.state import state_of
+from crossdeploy.model.onnx.stored import array_of
 
 
 def census_of_original(model: onnx.ModelProto) -> dict[str, Any]:
@@ -44,7 +45,7 @@ class FixedTensor:
     weight: onnx.TensorProto | None = None
 
     def value(self) -> np.ndarray | None:
-        return None if self.weight is None else onnx.numpy_helper.to_array(self.weight)
+        return None if self.weight is None else array_of(self.weight)
 
 
 def fixed_tensors(model: onnx.ModelProto) -> dict[str, FixedTensor]:

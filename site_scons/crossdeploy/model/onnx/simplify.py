@@ -52,7 +52,7 @@ def simplify(
     rewrites, open_rewrites = sparing(rewrites, custom), sparing(OPEN_REWRITES, custom)
     graph = Builder(opsets_of(model), rewrites, open_rewrites if symbolic else {}, table)
     scope = _starting_scope(graph, model.graph, place)
-    on_disk = {scope[t.name].name: t for t in model.graph.initializer if symbolic and is_on_disk(t)}
+    on_disk = {scope[t.name].name: t for t in model.graph.initializer if is_on_disk(t)}
     graph.reserved = {output.name for output in model.graph.output}
     names: set[str] = set()
     for index, node in enumerate(model.graph.node):

@@ -5,6 +5,7 @@ Such a tensor is ONNX's external data with a full path, which only this module f
 
 from __future__ import annotations
 
+import copy
 import math
 import os
 from collections.abc import Iterator
@@ -54,6 +55,14 @@ def array_of(tensor: TensorProto) -> np.ndarray:
     array = np.fromfile(file, _dtype(tensor), math.prod(tensor.dims), offset=offset).reshape(tensor.dims)
     array.flags.writeable = False
     return array
+
+
+def loaded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a copy with all of its weights in memory, for other people's code."""
+    model = copy.deepcopy(model)
+    for tensor in filter(is_on_disk, model.graph.initializer):
+        attach(tensor, *_place(tensor), may_stay=False)
+    return model
 
 
 def with_name(tensor: TensorProto, name: str) -> TensorProto:

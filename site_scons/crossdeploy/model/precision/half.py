@@ -14,6 +14,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from crossdeploy.model.onnx.open_sizes import OpenSizes
+from crossdeploy.model.onnx.reading import read_prepared
+from crossdeploy.model.onnx.stored import array_of
 from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.precision.layers import layer_name, pinned_layers, rebuilt, weighted_layers
 
@@ -32,7 +34,7 @@ def to_half(model: onnx.ModelProto, float_layers: Collection[str]) -> onnx.Model
     weights = {}
     for tensor in model.graph.initializer:
         if tensor.data_type == TensorProto.FLOAT:
-            values = numpy_helper.to_array(tensor)
+            values = array_of(tensor)
             if not 0 < (largest := np.abs(values).max(initial=0)) < _SMALLEST_NORMAL and largest <= _LARGEST:
                 weights[tensor.name] = numpy_helper.from_array(values.astype(np.float16), _half(tensor.name))
     constants = {tensor.name for tensor in model.graph.initializer}
@@ -84,6 +86,6 @@ def _half(name: str) -> str:
 
 
 def write_half(out: Path, *, model: Path, keep_float: Sequence[str]) -> None:
-    graph = onnx.load(model)
+    graph = read_prepared(model)
     result = to_half(graph, pinned_layers(graph, keep_float))
     write_model(result, out / "model.onnx")

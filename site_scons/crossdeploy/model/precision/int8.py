@@ -16,6 +16,8 @@ from onnxruntime.quantization.quant_utils import add_infer_metadata
 
 from crossdeploy.core.files import read_json
 from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
+from crossdeploy.model.onnx.reading import read_prepared
+from crossdeploy.model.onnx.stored import array_of, loaded
 from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.precision.layers import Probe, pinned_layers, rebuilt, weighted_layers
 
@@ -40,7 +42,7 @@ class Quantized:
     def _quantize_products(
         self, products: list[onnx.NodeProto], ranges: Mapping[str, Sequence[float]], per_channel: bool
     ) -> None:
-        whole = copy.deepcopy(self.model)
+        whole = loaded(self.model)
         add_infer_metadata(whole)
         pairs = {
             name: (np.array(low, np.float32), np.array(high, np.float32))
@@ -70,7 +72,7 @@ class Quantized:
         """Rows are widened after they are picked, each by its own scale, and never the whole table."""
         table, indices, (result,) = node.input[0], node.input[1], node.output
         if all(tensor.name != f"{table}/codes" for tensor in self._weights):
-            values = numpy_helper.to_array(next(t for t in self.model.graph.initializer if t.name == table))
+            values = array_of(next(t for t in self.model.graph.initializer if t.name == table))
             scales = np.maximum(
                 np.abs(values).max(1, keepdims=True) / np.float32(127), np.finfo(np.float32).tiny
             )
@@ -145,7 +147,7 @@ def write_quantized(
     choices: Path | None,
     sample: Path,
 ) -> None:
-    graph = onnx.load(model)
+    graph = read_prepared(model)
     float_layers = pinned_layers(graph, keep_float) | set(
         read_json(choices)["float_layers"] if choices else ()
     )

@@ -15,6 +15,7 @@ from crossdeploy.core.errors import UserError, suggest
 from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
 from crossdeploy.model.accuracy.steps import run_steps
 from crossdeploy.model.onnx.open_sizes import OpenSizes
+from crossdeploy.model.onnx.reading import read_prepared
 from crossdeploy.model.onnx.runtime import open_session, reason
 from crossdeploy.model.onnx.state import state_of
 
@@ -114,4 +115,4 @@ class Probe:
 
 
 def write_answers(out: Path, graph: Path, sample: Path) -> None:
-    save_arrays(out, Probe(onnx.load(graph))(load_arrays(sample)))
+    save_arrays(out, Probe(read_prepared(graph))(load_arrays(sample)))

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from crossdeploy.config.model import Limits
 from crossdeploy.core.digests import data_digest
@@ -18,6 +17,7 @@ from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.steps import variant_name
 from crossdeploy.model.accuracy.scores import Labels, empty_scores
 from crossdeploy.model.onnx.census import graph_outputs
+from crossdeploy.model.onnx.reading import read_prepared
 from crossdeploy.model.precision import sensitivity
 from crossdeploy.model.precision.decisions import Decisions, decide
 from crossdeploy.model.precision.int8 import Quantized
@@ -45,7 +45,7 @@ def choose(
     labels: Path | None,
     kept: Kept | None,
 ) -> list[Path]:
-    graph, calibrated, described = onnx.load(model), read_json(ranges), read_json(inputs)
+    graph, calibrated, described = read_prepared(model), read_json(ranges), read_json(inputs)
     layers, pinned = weighted_layers(graph), pinned_layers(graph, keep_float)
 
     def compute() -> Decisions:

@@ -15,6 +15,7 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.steps import variant_name
 from crossdeploy.model.onnx.identity import identity_of
+from crossdeploy.model.onnx.reading import read_prepared
 from crossdeploy.model.precision.decisions import Decisions, decide
 from crossdeploy.model.precision.layers import Probe, activations, weighted_layers
 from crossdeploy.model.precision.plan import Kept, SampleSet
@@ -37,7 +38,7 @@ def calibrate(
     percentile: float,
     kept: Kept | None,
 ) -> list[Path]:
-    graph = onnx.load(model)
+    graph = read_prepared(model)
     layers = weighted_layers(graph)
     if not layers:
         cause = "there is nothing to quantise: no convolution or matrix product has fp32 weights"

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from crossdeploy.core.files import read_json
 from crossdeploy.model.accuracy.arrays import load_arrays
 from crossdeploy.model.accuracy.criteria import WEIGHT_BITS
@@ -56,8 +54,8 @@ def worst_layers(
         in_blocks = WeightsInBlocks(model, precision)
         layers = [name for name in in_blocks.layers if name not in still_float]
     else:
-        model, in_blocks = onnx.load(prepared), None
-        layers = reduced_layers(onnx.load(graph), weighted_layers(model))
+        model, in_blocks = read_prepared(prepared), None
+        layers = reduced_layers(read_prepared(graph), weighted_layers(model))
     if not layers:
         return []
     stream: Iterator[sensitivity.Inputs] = iter([load_arrays(sample)])

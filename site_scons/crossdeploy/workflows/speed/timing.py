@@ -38,6 +38,7 @@ _SHARED_ARGUMENTS = ("model", "cpu", "gpu", "tools", "converters", "passes", "sp
 class Variant:
     name: str
     library: Path
+    weights: Path  # exists only if they do not fit in the library
     calls: list[dict[str, Any]]  # kernel, layers, key and multiply_adds
     tilings: dict[str, list[str]]  # those that each key could have, the default first
     samples: list[list[float]] = field(default_factory=list)  # for each run, each call's microseconds
@@ -114,7 +115,12 @@ class Timer:
         library = plan_model_library(bundle.runtime, f"timed-{name}", step / "objects", bundle.board, engine)
         execute(step)
         execute(library.step)
-        return Variant(f"timed-{name}", library.path, **read_json(step.folder / "calls.json"))
+        return Variant(
+            f"timed-{name}",
+            library.path,
+            step.folder / "timed.weights",
+            **read_json(step.folder / "calls.json"),
+        )
 
     def measure(self, variants: list[Variant], runs: int, files: Sequence[Path] = ()) -> None:
         """Give each variant fresh samples. They take turns, so that heat and other work affect all alike."""
@@ -143,6 +149,8 @@ class Timer:
             outputs.mkdir()
             for variant in variants:
                 shutil.copy(variant.library, folder / "models" / f"{variant.name}.so")
+                if variant.weights.exists():
+                    shutil.copy(variant.weights, folder / "models" / f"{variant.name}.weights")
             yield trial_copy(self.bundle, self.device, folder), outputs
 
     def _durations(self, file: Path) -> list[float]:

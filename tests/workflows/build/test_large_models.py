@@ -1,0 +1,120 @@
+"""Weights that are too many for an ONNX file and for a library. Lower limits let a small model be such."""
+
+import json
+import shutil
+import subprocess
+from unittest import mock
+
+import numpy as np
+import onnx
+import pytest
+
+from crossdeploy.backends.cpu import compiler
+from crossdeploy.bundle.formats.aar import _refuse_separate_files
+from crossdeploy.compiler.codegen import data_object
+from crossdeploy.core.errors import UserError
+from crossdeploy.device import rpc
+from crossdeploy.device.spec import parse_device
+from crossdeploy.model.onnx import wire
+from runtime.serving import serving
+from support import model_steps
+from support.large_models import layered_model
+from support.project import Project
+
+WORDS = ("target=host", "model=large")
+
+
+@pytest.fixture(scope="module")
+def apart(shared, tmp_path_factory):
+    """A bundle whose weights are in a file of their own. SCons takes up the steps that were run here."""
+    project = Project(tmp_path_factory.mktemp("large") / "project", shared).warm("host")
+    file = layered_model(project.folder, 160, 3)
+    with (
+        mock.patch.object(wire, "MOST_IN_A_MESSAGE", 10**5),
+        mock.patch.object(data_object, "MOST_IN_A_LIBRARY", 10**5),
+    ):
+        plan = model_steps.plan(file)
+        model_steps.run(plan.objects.step)
+    assert list(plan.prepared.path.parent.glob("model.*.weights"))
+    result = project.scons("target=host", f"model={file}")
+    assert "checked: large: " in result.output and "the board's own code" in result.output
+    return project.folder / "dist/host-large"
+
+
+def model_run(bundle, *arguments):
+    return subprocess.run(
+        [bundle / "bin/model_run", "--repeat=1", *arguments], capture_output=True, text=True
+    )
+
+
+def test_the_file_of_weights_is_listed_like_any_other(apart):
+    manifest = json.loads((apart / "manifest.json").read_text())
+    assert (
+        (apart / "models/large.so").stat().st_size < 10**5 < (apart / "models/large.weights").stat().st_size
+    )
+    assert "models/large.weights" in manifest["files"]
+    assert "models/large.weights" in (apart / "sbom.cdx.json").read_text()
+    assert model_run(apart, "--check").returncode == 0
+    with pytest.raises(UserError, match=r"large\.weights"):
+        _refuse_separate_files(manifest)
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (None, "No such file"),
+        (lambda data: data[:-1], "another size"),
+        (lambda data: data[::-1], "from another"),
+    ],
+)
+def test_the_wrong_file_of_weights_is_refused(apart, tmp_path, damage, words):
+    shutil.copy(apart / "models/large.so", tmp_path / "moved.so")
+    if damage:
+        (tmp_path / "moved.weights").write_bytes(damage((apart / "models/large.weights").read_bytes()))
+    result = model_run(apart, f"--model={tmp_path}/moved.so")
+    assert result.returncode == 1 and "moved.weights" in result.stderr and words in result.stderr
+
+
+def test_a_server_is_sent_the_weights_in_parts(apart, tmp_path, monkeypatch):
+    monkeypatch.setattr(rpc, "_PART_BYTES", 70_000)
+    inputs = list(apart.glob("models/large.sample/*.npy"))
+    with serving([apart / "bin/tvm_rpc"], tmp_path) as server:
+        run = rpc.RemoteRun(apart / "models/large.so", inputs, tmp_path, repeat=1, warmup=0)
+        rpc.run_remotely(parse_device(f"rpc://{server.host}:{server.port}"), [run], 120, "cpu")
+    assert model_run(apart, f"--output-dir={tmp_path}/local").returncode == 0
+    assert (tmp_path / "0.npy").read_bytes()[-1280:] == (tmp_path / "local/0.npy").read_bytes()[-1280:]
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8", "int4-weights"])
+def test_precisions_read_and_write_weights_beside_the_graph(tmp_path, monkeypatch, precision):
+    file, graphs = layered_model(tmp_path, 384, 2), []
+    np.save(tmp_path / "ids.npy", np.arange(64).reshape(32, 2))
+    file.write_text(file.read_text() + "calibration: {data: ids.npy}\n")
+    for most in (wire.MOST_IN_A_MESSAGE, 10**5):
+        monkeypatch.setattr(wire, "MOST_IN_A_MESSAGE", most)
+        shutil.rmtree(tmp_path / "build", ignore_errors=True)
+        reduced = model_steps.check(file, precision=precision).reduced.graph.path
+        graphs.append({each.name: each.raw_data for each in onnx.load(reduced).graph.initializer})
+    assert list(reduced.parent.glob("model.*.weights")) and graphs[0] == graphs[1]
+
+
+def test_a_32_bit_board_refuses_what_it_cannot_map(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiler, "MOST_IN_A_LIBRARY", 10**5)
+    with pytest.raises(UserError, match=r"307\.2 kB of weights, and a 32-bit board takes at most"):
+        model_steps.run(model_steps.plan(layered_model(tmp_path, 160, 3), "linux-armv7").objects.step)
+
+
+@pytest.mark.full
+def test_a_model_of_3_gb_builds_and_runs(project):
+    try:
+        layered_model(project.warm("host").folder / "models", 8192, 12)
+        output = project.scons("verify", *WORDS, "cache=none").output
+        assert "checked: large: " in output and "passed: host-large" in output
+        assert (project.folder / "dist/host-large/models/large.weights").stat().st_size > 3e9
+        with serving([project.folder / "dist/host-large/bin/tvm_rpc"], project.folder / "server") as server:
+            device = f"device=rpc://{server.host}:{server.port}"
+            assert "passed: host-large" in project.scons("verify", *WORDS, "cache=none", device).output
+        refusal = project.scons("target=linux-armv7", "model=large", fails=True).output
+        assert "3.2 GB of weights, and a 32-bit board takes at most 2.0 GB" in refusal
+    finally:
+        shutil.rmtree(project.folder)

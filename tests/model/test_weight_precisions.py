@@ -93,6 +93,8 @@ def test_every_form_of_layer_is_rounded(tmp_path):
     g.output(g.op("MatMul", g.input("t", 32, dtype="float16"), weight(g, 32, 16).astype("float16")))
     g.output(g.op("MatMul", g.input(2, "t", 32), g.op("Cast", weight(g, 32, 16).astype("float16"), to=1)))
     g.output(g.op("Gather", weight(g, 30, 20), g.input("t", dtype="int32", below=30)))
+    cosines = np.cos(np.arange(30)[:, None] * 0.5 ** np.arange(16)).astype("float32")
+    g.output(g.op("Gather", cosines, g.inputs[-1].name))  # which stay as they are
     plan, feed = planned(tmp_path, g.model(), "dims: {t: {max: 9}}", "int8-weights"), g.feed(t=7)
     assert bits_of(plan) == [8] * 4
     found = model_steps.compiled(plan)[0](list(feed.values()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 BACKENDS = ("cpu", "opencl", "vulkan", "rknn", "tidl", "pulsar2", "qnn")
-PRECISIONS = ("fp32", "fp16", "int8", "mixed")
+PRECISIONS = ("fp32", "fp16", "int8", "mixed", "int8-weights", "int4-weights")
 VARIANTS = ("release", "debug", "asan")
 
 

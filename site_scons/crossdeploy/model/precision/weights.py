@@ -42,7 +42,7 @@ class WeightsInBlocks:
             source = self._matrices.get(node.input[0]) if node.op_type == "Cast" else None
             if source and _attribute(node, "to") in _FLOATS:
                 self._matrices[node.output[0]], self._types[node.output[0]] = source, _attribute(node, "to")
-            if self._weights_of(node) in self._matrices:
+            if self._weights_of(node) in self._matrices and not self._looks_up_waves(node):
                 self.layers.setdefault(layer_name(node), []).append(node)
         self._finest = set(self._vocabulary_matrices())
         self._weights: list[onnx.TensorProto] = []
@@ -66,6 +66,15 @@ class WeightsInBlocks:
     def _matrix(self, node: onnx.NodeProto) -> np.ndarray:
         array = array_of(self._matrices[self._weights_of(node)])
         return array.T if self._is_turned(node) else array
+
+    def _looks_up_waves(self, node: onnx.NodeProto) -> bool:
+        """Tables of sines and cosines give positions, which nothing was trained to have roughly."""
+        if node.op_type != "Gather":
+            return False
+        table = self._matrix(node)
+        a, b, c, d = rows = table[len(table) // 2 :][:4].astype(np.float64)
+        # Along a wave, the sum of a value's neighbours is a fixed multiple of it.
+        return bool(np.abs(b * (b + d) - c * (a + c)).mean() < 0.02 * (rows * rows).mean())
 
     def _vocabulary_matrices(self) -> Iterator[str]:
         """An output layer that scores each row of a table keeps 8 bits, as does a table tied to it."""

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from crossdeploy.core.sizes import Size
 from crossdeploy.model.onnx.builder import Call, Rewrite
 from crossdeploy.model.onnx.values import Unsupported, Value, concatenate, stack
 
@@ -36,11 +37,25 @@ def _visible(mask: Value, batch: int, total: int) -> Value:
     if mask.shape not in ((batch,), (2 * batch,)):
         raise Unsupported(f"its mask has the shape {list(mask.shape)}")
     # Where each sequence ends, and then perhaps where each starts.
-    bounds, positions = mask.reshape(-1, batch, 1, 1, 1), np.arange(total)
+    bounds = mask.reshape(-1, batch, 1, 1, 1)
+    positions = np.arange(total) if isinstance(total, int) else mask.graph.count_up(total).cast(mask.dtype)
     visible = bounds.take(0).apply("Greater", positions)
     if bounds.shape[0] == 2:
         visible = visible.apply("And", bounds.take(1).apply("LessOrEqual", positions))
     return visible
+
+
+def _future(call: Call, length: Size, total: Size, dtype: Any) -> Any:
+    """Return minus infinity for each key that comes after its query."""
+    if isinstance(length, int) and isinstance(total, int):
+        return np.where(np.arange(total) > np.arange(total - length, total)[:, None], -np.inf, 0)
+
+    def make() -> Value:
+        places = (call.graph.count_up(length) + (total - length)).reshape(length, 1)
+        later = call.graph.count_up(total).apply("Greater", places)
+        return call.graph.constant(np.array(-np.inf, dtype)).where(later, 0)
+
+    return once(call, make, "future", length, total, dtype)
 
 
 def _attend(
@@ -55,8 +70,7 @@ def _attend(
         zero = call.graph.constant(np.zeros((), scores.dtype))
         scores = scores + zero.where(_visible(mask, batch, total), call.get("mask_filter_value", -10000))
     if call.get("unidirectional"):
-        future = np.arange(total) > np.arange(total - length, total)[:, None]
-        scores = scores + np.where(future, -np.inf, 0)
+        scores = scores + _future(call, length, total, scores.dtype)
     return (scores.apply("Softmax", axis=-1) @ value).transpose(0, 2, 1, 3).reshape(batch, length, -1)
 
 

@@ -1,5 +1,7 @@
 """What the build machine does for a model with state."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -28,6 +30,11 @@ def steps_of(planned):
     """Return each trial's steps, as the new tokens and those before them."""
     trials = read_json(planned.size_trials["inputs"].path / "trials.json")["trials"]
     return [[(s["sequence_length"], s["past_sequence_length"]) for s in trial["steps"]] for trial in trials]
+
+
+def room_axes(planned):
+    module, _ = import_with_state(onnx.load(planned.prepared.path), {})
+    return [entry.get("room_axis") for entry in described_state(module)]
 
 
 def test_the_sample_and_the_trials_reach_their_sizes_in_steps(tmp_path):
@@ -78,8 +85,32 @@ def test_other_decoders_append_in_place(tmp_path, sizes):
     model_steps.run(planned.reference.step)
     (found,) = model_steps.compiled(planned)[0](load_arrays(planned.sample.path))
     np.testing.assert_allclose(found, load_arrays(planned.reference.path)[0], atol=5e-3, strict=True)
-    module, _ = import_with_state(onnx.load(planned.prepared.path), {})
-    assert [entry.get("room_axis") for entry in described_state(module)] == [2] * 4
+    assert room_axes(planned) == [2] * 4
+
+
+@pytest.mark.parametrize("operator", ["Attention", "MultiHeadAttention"])
+def test_fused_attention_with_a_past_appends_in_place(tmp_path, operator):
+    inputs = {name: [1, "s", 32] for name in "qkv"} | {f"past_{name}": [1, 2, "p", 16] for name in "kv"}
+    if operator == "Attention":
+        gap, settings = "-", {"q_num_heads": 2, "kv_num_heads": 2, "is_causal": 1}
+    else:
+        gap, settings = "- - -", {"domain": "com.microsoft", "num_heads": 2, "unidirectional": 1}
+    nodes = [node(operator, f"q k v {gap} past_k past_v", "y present_k present_v", **settings)]
+    model = make_model(nodes, inputs, ["y", "present_k", "present_v"], opset=23)
+    model.ir_version = 11
+    file = write_model(
+        tmp_path, "net", model, "state: {past_*: present_*}\ndims: {s: {max: 4}, p: {min: 0, max: 30}}"
+    )
+    model_steps.assert_agrees(file)
+    assert room_axes(model_steps.plan(file)) == [2, 2]
+
+
+def test_a_sliding_window_is_replaced(tmp_path):
+    nodes = [node("Concat", "h x", "all", axis=0), node("Slice", "all a b", "kept"), node("Neg", "all", "y")]
+    model = make_model(nodes, {"x": ["s", 3], "h": ["p", 3]}, ["y", "kept"], {"a": [-7], "b": [99]})
+    settings = "state: {h: kept}\ndims: {s: {max: 9, typical: 2}, p: {min: 0, max: 7, typical: 7}}"
+    (y,) = model_steps.assert_agrees(write_model(tmp_path, "net", model, settings))
+    assert y.shape == (9, 3)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +173,7 @@ def test_a_stack_is_a_stream_so_calibration_sees_the_state(tmp_path):
     )
 
 
-def test_a_bundle_is_checked_verified_run_and_timed_in_steps(project):
+def test_a_bundle_is_checked_verified_and_run_in_steps(project):
     recurrent_file(project.folder / "models")
     np.save(project.folder / "x.npy", np.ones((1, 32), np.float32))
     common = ("target=host", "model=rnn")
@@ -152,4 +183,12 @@ def test_a_bundle_is_checked_verified_run_and_timed_in_steps(project):
         project.scons("run", *common, given, "outputs=out")
         answers.append(np.load(project.folder / "out/rnn/0.npy"))
     assert not np.allclose(*answers)
-    assert "in all" in project.scons("profile", *common, "repeat=1").output
+
+
+def test_a_profile_shows_the_side_that_a_merged_decoder_takes(project):
+    merged_file(project.folder / "models")
+    output = (
+        project.warm("host").scons("profile", "target=host", "model=merged", "check=0", "repeat=1").output
+    )
+    kernels = re.findall(r"\b\w*attention(?=_\d)", output)
+    assert kernels == ["cache_attention"] * 2

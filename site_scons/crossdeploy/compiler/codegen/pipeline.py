@@ -9,11 +9,13 @@ from crossdeploy.compiler.codegen import guards
 from crossdeploy.compiler.codegen.branches import outlined, with_branches
 from crossdeploy.compiler.codegen.library import FINISHED, KernelCall, KernelLibrary
 from crossdeploy.compiler.codegen.lowering import Lowering
+from crossdeploy.compiler.codegen.timing import with_output
 from crossdeploy.compiler.frontend.converters.reductions import LOOPS
 from crossdeploy.compiler.frontend.layers import layers_of
 from crossdeploy.compiler.frontend.loops import turns_of
 from crossdeploy.compiler.frontend.outputs import changed_outputs
 from crossdeploy.compiler.frontend.reader import RelaxReader
+from crossdeploy.compiler.frontend.state import TAKEN
 from crossdeploy.compiler.ir.nodes import Node
 from crossdeploy.compiler.passes import fusion
 from crossdeploy.compiler.passes.attention import join_attention
@@ -26,12 +28,17 @@ def use_kernels(
     library: KernelLibrary,
     lowering: Callable[[list[Node]], Lowering],
     instrument: Callable[[relax.SeqExpr], relax.SeqExpr] | None,
+    instrument_sides: Callable[[list[relax.SeqExpr]], list[relax.SeqExpr]] | None = None,
 ) -> tvm.IRModule:
-    """Put calls of our kernels in the place of every operator that they cover."""
+    """Put calls of our kernels in the place of every operator that they cover.
+
+    An instrument adds a clock to the results. The sides of a final choice are timed in place of the whole.
+    """
     module = relax.transform.ToNonDataflow()(module).clone()
     helpers = relax.BlockBuilder()
     turns = turns_of(module)
     layers: dict[relax.Var, str] = {}
+    timed: dict[relax.Var, relax.Var] = {}  # for a final choice, the same with its clock
 
     def rewrite(sequence: relax.SeqExpr) -> relax.SeqExpr:
         bindings = [binding for block in sequence.blocks for binding in block.bindings]
@@ -41,11 +48,18 @@ def use_kernels(
         for binding in bindings:
             value, layer = binding.value, layers.get(binding.var, "")
             if isinstance(value, relax.If):
-                branches = [
-                    outlined(rewrite(side), helpers) for side in (value.true_branch, value.false_branch)
-                ]
-                binding = relax.VarBinding(binding.var, relax.If(value.cond, *branches))
-                library.calls[binding.var] = KernelCall("if", ())
+                var, sides = binding.var, [rewrite(value.true_branch), rewrite(value.false_branch)]
+                if instrument_sides and var.name == TAKEN:
+                    sides = instrument_sides(sides)
+                    fields = [*var.ty.fields, sides[0].body.ty.fields[-1]]
+                    var = timed[binding.var] = relax.Var(TAKEN, relax.TupleType(fields))
+                branches = [outlined(side, helpers) for side in sides]
+                binding = relax.VarBinding(var, relax.If(value.cond, *branches))
+                library.calls[var] = KernelCall("if", ())
+            elif isinstance(value, relax.TupleGetItem) and value.tuple_value in timed:
+                binding = relax.VarBinding(
+                    binding.var, relax.TupleGetItem(timed[value.tuple_value], value.index)
+                )
             elif isinstance(value, relax.Call) and value.op in turns:
                 library.calls[binding.var] = KernelCall("loop", (layer,))
             elif isinstance(binding, relax.VarBinding):
@@ -64,7 +78,11 @@ def use_kernels(
         module[var] = relax.Function(turn.params, rewrite(turn.body), turn.ret_ty, turn.is_pure, turn.attrs)
     main = module["main"]
     body, result_type = rewrite(main.body), main.ret_ty
-    if instrument:
+    if timed:
+        (taken,) = timed.values()
+        clock = relax.TupleGetItem(taken, len(taken.ty.fields) - 1)
+        body, result_type = relax.SeqExpr(body.blocks, with_output(body, clock)), relax.AnyType()
+    elif instrument:
         body, result_type = instrument(body), relax.AnyType()
     module.update(helpers.get())
     for var, function in library.functions.items():

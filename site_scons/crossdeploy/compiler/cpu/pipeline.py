@@ -6,6 +6,7 @@ from tvm import relax, tirx
 from crossdeploy.compiler.codegen.library import Chooser, KernelCall
 from crossdeploy.compiler.codegen.loops import build_with_loops
 from crossdeploy.compiler.codegen.pipeline import loop_pipeline, schedule_the_rest, use_kernels
+from crossdeploy.compiler.codegen.reuse import reuse_objects
 from crossdeploy.compiler.codegen.weights_file import WeightsFile
 from crossdeploy.compiler.cpu import generic, stopwatch
 from crossdeploy.compiler.cpu.lowering import CpuLibrary, CpuLowering
@@ -33,20 +34,21 @@ def build(
     library = CpuLibrary(describe(target), SizeVariables.of(module), choose)
     library.weights = weights
 
-    def instrument(body: relax.SeqExpr) -> relax.SeqExpr:
+    def instrument(bodies: list[relax.SeqExpr]) -> list[relax.SeqExpr]:
         assert timed is not None
-        body, calls = stopwatch.instrument(body, library)
+        bodies, calls = stopwatch.instrument(bodies, library)
         timed.extend(calls)
-        return body
+        return bodies
 
+    instruments = (None, None) if timed is None else (lambda body: instrument([body])[0], instrument)
     stages = {
         "kernels": lambda module: use_kernels(
-            module, library, lambda nodes: CpuLowering(nodes, library), None if timed is None else instrument
+            module, library, lambda nodes: CpuLowering(nodes, library), *instruments
         ),
         "scheduled": lambda module: schedule_the_rest(module, generic.schedule),
         # These passes fold no constants, so int8 and fp16 weights stay narrow.
-        "lowered": lambda module: relax.get_pipeline("default")(
-            weights.take_all(module) if weights else module
+        "lowered": lambda module: reuse_objects(
+            relax.get_pipeline("default")(weights.take_all(module) if weights else module)
         ),
     }
     with target:

@@ -28,6 +28,7 @@ from crossdeploy.core.sizes import Size, greatest, symbols_of
 from crossdeploy.model.onnx.final_choice import FinalChoice, nodes_for, results_of
 from crossdeploy.model.onnx.state import state_of
 
+TAKEN = "final_choice"  # the name of the variable that holds the results of the side which is taken
 _TABLE = "crossdeploy.state"
 _LENGTHS = "crossdeploy.state/lengths"
 
@@ -130,7 +131,7 @@ class StateImporter(Importer):
             refused |= failures
         if refused:
             return None, refused
-        taken = builder.emit(relax.If(truth, *branches))
+        taken = builder.emit(relax.If(truth, *branches), TAKEN)
         fields = [builder.emit(relax.TupleGetItem(taken, n)) for n in range(len(taken.ty.fields))]
         for position, item in enumerate(self.graph.output[: self._shown], -self._shown):
             fields[position] = self.shapes.settle(fields[position], self._shape(item.name))

@@ -50,6 +50,7 @@ def profile(timer: Timer, runs: int, inputs: str = "") -> list[TimedCall]:
             call.get("backend", ""),
         )
         for call, times in zip(variant.calls, zip(*variant.samples, strict=True), strict=True)
+        if any(times) or not timer.model.model.signature.state
     ]
 
 

@@ -162,4 +162,6 @@ class Timer:
         readings = times[1:].astype("int64")
         # A timespec is two longs, which take a word each on a 32-bit board and two on the others.
         nanoseconds = readings[:, 1 if self.bundle.board.arch.name == "armv7" else 2]
-        return list(map(float, np.diff(readings[:, 0] * 10**9 + nanoseconds) / 1e3))
+        stamps = readings[:, 0] * 10**9 + nanoseconds
+        made = (stamps[1:] != 0) & (stamps[:-1] != 0)  # not on the other side of a choice
+        return list(map(float, np.where(made, np.diff(stamps), 0) / 1e3))

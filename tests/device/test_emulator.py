@@ -10,7 +10,7 @@ import pytest
 from crossdeploy.config.architectures import ARCHITECTURES, cpu_names, this_machine
 from crossdeploy.core.errors import Unavailable
 from crossdeploy.device.connect import open_device
-from crossdeploy.device.cpu_features import features_by_cpu, tracked_features
+from crossdeploy.device.cpu_features import features_by_cpu, needed_features, tracked_features
 from crossdeploy.device.emulator import emulated_cpu, find_emulator
 
 
@@ -33,9 +33,9 @@ def test_the_table_of_features_is_llvms(arch):
     [
         ("cortex-a72", "cortex-a72", ""),
         ("cortex-a73", "cortex-a72", "has the same instructions"),
-        ("cortex-x2", "cortex-a710", "has the same instructions"),
-        ("cortex-a710\ncpu_features: [-sve]", "cortex-a710", "also has sve, sve2"),
-        ("apple-m4", "max", "every instruction"),
+        ("cortex-x2\ncpu_features: [+sve, +sve2]", "cortex-a710", "has the same instructions"),
+        ("cortex-a710", "cortex-a710", "also has sve, sve2"),
+        ("apple-m4\ncpu_features: [+sme]", "max", "every instruction"),
     ],
 )
 def test_the_nearest_cpu_stands_in_and_says_so(board_from, device_store, cpu, option, note):
@@ -43,6 +43,16 @@ def test_the_nearest_cpu_stands_in_and_says_so(board_from, device_store, cpu, op
     chosen = emulated_cpu(find_emulator(device_store, board.arch), board.cpu)
     assert (chosen.option, bool(chosen.note)) == (option, bool(note))
     assert note in chosen.note
+
+
+@pytest.mark.parametrize("added", [[], ["sve", "sve2"]])
+def test_a_model_needs_sve_only_if_its_board_asks_for_it(board_from, added):
+    from crossdeploy.compiler.codegen.llvm import cpu_features, llvm_target
+
+    cpu = board_from(f"extends: linux-arm64\ncpu: cortex-x4\ncpu_features: {[f'+{n}' for n in added]}").cpu
+    compiled_for = set(cpu_features(llvm_target(cpu))) & tracked_features("aarch64")
+    assert compiled_for == needed_features(cpu) >= {"dotprod", "i8mm", "fullfp16"}
+    assert sorted(name for name in compiled_for if name.startswith("sve")) == added
 
 
 def test_a_bionic_board_has_nothing_to_run_on(board_from, device_store):

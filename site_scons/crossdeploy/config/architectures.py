@@ -97,6 +97,11 @@ class Cpu:
     float_abi: str = ""  # "hard" or "softfp" on armv7, "lp64d" on riscv64
     native_flags: tuple[str, ...] = ()  # for "native": this machine's flags in /proc/cpuinfo
 
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """`features`, after taking away what our kernels do not use and many chips switch off."""
+        return (*(("-sve", "-sme") if self.arch == "aarch64" else ()), *self.features)
+
 
 @functools.cache
 def cpu_names(arch: str) -> list[str]:

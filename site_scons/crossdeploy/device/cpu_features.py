@@ -25,7 +25,7 @@ def needed_features(cpu: Cpu) -> frozenset[str]:
         features = set(reported_features(cpu.arch, cpu.native_flags))
     else:
         features = set(features_by_cpu(cpu.arch)[cpu.name])
-    for change in cpu.features:
+    for change in cpu.changes:
         if change.startswith("+"):
             features.add(change[1:])
         else:

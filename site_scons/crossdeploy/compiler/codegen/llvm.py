@@ -36,7 +36,7 @@ _MASKABLE = (
 
 def llvm_target(cpu: Cpu) -> tvm.target.Target:
     settings: dict[str, Any] = {"kind": "llvm", "mtriple": cpu.triple, "mcpu": cpu.name}
-    features = list(cpu.features)
+    features = list(cpu.changes)
     if cpu.name == "native":
         settings["mcpu"] = codegen.llvm_get_system_cpu()
         if cpu.arch == "x86_64" and cpu.native_flags:

@@ -21,8 +21,6 @@ from support import model_steps
 from support.large_models import layered_model
 from support.project import Project
 
-WORDS = ("target=host", "model=large")
-
 
 @pytest.fixture(scope="module")
 def apart(shared, tmp_path_factory):
@@ -75,14 +73,18 @@ def test_the_wrong_file_of_weights_is_refused(apart, tmp_path, damage, words):
     assert result.returncode == 1 and "moved.weights" in result.stderr and words in result.stderr
 
 
+def assert_a_server_agrees(bundle, folder):
+    inputs = list(bundle.glob("models/large.sample/*.npy"))
+    with serving([bundle / "bin/tvm_rpc"], folder) as server:
+        run = rpc.RemoteRun(bundle / "models/large.so", inputs, folder, repeat=1, warmup=0)
+        rpc.run_remotely(parse_device(f"rpc://{server.host}:{server.port}"), [run], 1800, "cpu")
+    assert model_run(bundle, f"--output-dir={folder}/local").returncode == 0
+    np.testing.assert_array_equal(np.load(folder / "0.npy"), np.load(folder / "local/0.npy"))
+
+
 def test_a_server_is_sent_the_weights_in_parts(apart, tmp_path, monkeypatch):
     monkeypatch.setattr(rpc, "_PART_BYTES", 70_000)
-    inputs = list(apart.glob("models/large.sample/*.npy"))
-    with serving([apart / "bin/tvm_rpc"], tmp_path) as server:
-        run = rpc.RemoteRun(apart / "models/large.so", inputs, tmp_path, repeat=1, warmup=0)
-        rpc.run_remotely(parse_device(f"rpc://{server.host}:{server.port}"), [run], 120, "cpu")
-    assert model_run(apart, f"--output-dir={tmp_path}/local").returncode == 0
-    assert (tmp_path / "0.npy").read_bytes()[-1280:] == (tmp_path / "local/0.npy").read_bytes()[-1280:]
+    assert_a_server_agrees(apart, tmp_path)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8", "int4-weights"])
@@ -105,16 +107,19 @@ def test_a_32_bit_board_refuses_what_it_cannot_map(tmp_path, monkeypatch):
 
 
 @pytest.mark.full
-def test_a_model_of_3_gb_builds_and_runs(project):
+def test_a_model_of_3_gb_builds_and_runs(project, tmp_path):
+    """It needs 22 GB of disk."""
+    bundle = project.warm("host").folder / "dist/host-large"
     try:
-        layered_model(project.warm("host").folder / "models", 8192, 12)
-        output = project.scons("verify", *WORDS, "cache=none").output
-        assert "checked: large: " in output and "passed: host-large" in output
-        assert (project.folder / "dist/host-large/models/large.weights").stat().st_size > 3e9
-        with serving([project.folder / "dist/host-large/bin/tvm_rpc"], project.folder / "server") as server:
-            device = f"device=rpc://{server.host}:{server.port}"
-            assert "passed: host-large" in project.scons("verify", *WORDS, "cache=none", device).output
+        layered_model(project.folder / "models", 8192, 12)
+        output = project.scons("target=host", "model=large").output
+        assert "checked: large: " in output and "the board's own code" in output
         refusal = project.scons("target=linux-armv7", "model=large", fails=True).output
         assert "3.2 GB of weights, and a 32-bit board takes at most 2.0 GB" in refusal
+        shutil.rmtree(project.folder / "build")
+        assert (bundle / "models/large.weights").stat().st_size > 3e9
+        assert bundle.with_suffix(".tar.gz").stat().st_size > 2**31
+        assert model_run(bundle, "--check").returncode == 0
+        assert_a_server_agrees(bundle, tmp_path)
     finally:
         shutil.rmtree(project.folder)

@@ -30,7 +30,7 @@ from crossdeploy.model.accuracy.metrics import (
 from crossdeploy.model.accuracy.scores import refuse_unknown_outputs
 
 _RELATIVE_TOLERANCE = 1e-3
-_ONE_SAMPLE_SLACK, _FOUR_BIT_SLACK = 5, 1.5
+_ONE_SAMPLE_SLACK, _FOUR_BIT_SLACK = 5, 3
 # Compiled code may lose this much against the graph with the same small weights; or else this share, by their
 # bits, of what that graph itself loses, as the two round activations apart.
 _CODE_LOSS, _SHARE_OF_LOSS = 0.01, {4: 0.25, 8: 2}

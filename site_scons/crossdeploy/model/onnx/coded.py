@@ -41,7 +41,8 @@ class CodedTensor:
             block = codes.shape[axis] if scales.size == 1 else 1
         if scales.shape[axis] != math.ceil(codes.shape[axis] / block):
             raise ValueError("it has not one scale for each block")
-        zeros = np.zeros(scales.shape, np.int8) if zeros is None else zeros.reshape(scales.shape)
+        zeros = np.zeros((), np.int8) if zeros is None else zeros
+        zeros = np.full(scales.shape, zeros.flat[0]) if zeros.size == 1 else zeros.reshape(scales.shape)
         unsigned = (codes if bits == 8 else codes.astype(np.int8)).view(np.uint8) + np.uint8(shift)
         return CodedTensor(name, unsigned, scales, zeros.astype(np.float32) + shift, bits, axis, block)
 

@@ -17,7 +17,6 @@ from crossdeploy.core.steps import Built, Step, variant_name
 from crossdeploy.model.accuracy.criteria import WEIGHT_BITS, Agreement, Criteria
 from crossdeploy.model.accuracy.size_trials import Runner, SizeTrials
 from crossdeploy.provision.store import Store
-from crossdeploy.workflows.model.board_code import emulated_work
 from crossdeploy.workflows.model.perplexity import plan_perplexity
 from crossdeploy.workflows.model.plan import ModelPlan
 
@@ -88,6 +87,8 @@ def compare_outputs(plan: ModelPlan, actual: Path) -> Agreement:
 
 def compare_at_sizes(plan: ModelPlan, run: Runner, on_sample: Agreement, emulated: bool = False) -> Agreement:
     """Add to the verdict on the sample one on the other sizes, if the model has any."""
+    from crossdeploy.workflows.model.board_code import emulated_work  # slow to load, and seldom needed
+
     if not plan.size_trials:
         return on_sample
     simulated = plan.simulation and plan.simulation.answers / "sizes"

@@ -17,7 +17,7 @@ from crossdeploy.model.onnx.simplify import simplify
 
 CASES = (
     small_weights.block_products,
-    small_weights.rarer_products,
+    pytest.param(small_weights.rarer_products, marks=pytest.mark.full),
     small_weights.lookups,
     small_weights.dynamic_products,
     small_weights.exact_sums,
@@ -97,6 +97,7 @@ def test_a_nan_reaches_its_own_row_and_zeros_stay_zeros():
     assert np.isfinite(y[2]).all()
 
 
+@pytest.mark.full
 def test_more_rows_than_stay_in_the_cache():
     graph = Graph()
     small_weights.n_bits(graph, ("t",), 2048, 16)

@@ -123,8 +123,8 @@ def test_code_that_departs_from_the_rounded_graph_fails_even_within_the_limit(tm
     ("settings", "cached", "context"),
     [
         (OPEN, False, 12),
-        ("dims: {t: 12}\n", False, 12),
-        (CACHED, True, 40),
+        pytest.param("dims: {t: 12}\n", False, 12, marks=pytest.mark.full),
+        pytest.param(CACHED, True, 40, marks=pytest.mark.full),
         (CACHED + "last_position: logits\n", True, 40),
     ],
 )
@@ -157,8 +157,8 @@ def test_with_no_text_a_language_model_is_judged_on_its_own(tmp_path):
     [
         ("1 2 200", True, "knows only 0 to 199"),
         ("some words", True, "cannot read token numbers"),
-        ("7", True, "at least two tokens"),
-        ("1 2 3", False, "depend on later tokens"),
+        pytest.param("7", True, "at least two tokens", marks=pytest.mark.full),
+        pytest.param("1 2 3", False, "depend on later tokens", marks=pytest.mark.full),
     ],
 )
 def test_tokens_that_cannot_be_measured(tmp_path, content, causal, message):

@@ -232,6 +232,23 @@ def quantised_matmul(g):
     return g.model(g.op("Gemm", x, weights, g.weight(width), transB=1))
 
 
+def cached_attention(g):
+    """One token's rows and a prompt's, over keys that a group of heads shares."""
+    groups, group, keys = g.between(1, 3), g.between(1, 3), g.pick([2, 13, 70, 261])
+    size, width = g.pick([5, 12, 32]), g.pick([3, 16, 21])
+
+    def for_each_head(columns):
+        spread = g.op("Expand", g.input(groups, 1, keys, columns), g.integers(1, group, 1, 1))
+        return g.op("Reshape", spread, g.integers(groups * group, keys, columns))
+
+    turned, values, outputs = g.op("Transpose", for_each_head(size), perm=[0, 2, 1]), for_each_head(width), []
+    for rows in (g.between(1, 4), g.pick([5, 19, 55])):
+        scores = g.op("MatMul", g.input(groups * group, rows, size), g.op("Mul", turned, g.constant(0.3)))
+        weights = g.op("Softmax", g.op("Add", scores, g.input(rows, keys)), axis=-1)
+        outputs.append(g.op("Tanh", g.op("MatMul", weights, values)))
+    return g.model(*outputs)
+
+
 ALL = [
     convolution,
     depthwise,
@@ -246,6 +263,7 @@ ALL = [
     quantised_depthwise,
     quantised_deep_convolution,
     quantised_matmul,
+    cached_attention,
 ]
 
 

@@ -105,6 +105,45 @@ def test_fused_attention_with_a_past_appends_in_place(tmp_path, operator):
     assert room_axes(model_steps.plan(file)) == [2, 2]
 
 
+def test_keys_may_be_kept_turned(tmp_path):
+    nodes = [
+        node("Concat", "past_k k", "present_k", axis=2),
+        node("Concat", "past_v v", "present_v", axis=1),
+        node("Mul", "present_k half", "scaled"),
+        node("MatMul", "q scaled", "scores"),
+        node("Softmax", "scores", "weights"),
+        node("MatMul", "weights present_v", "y"),
+    ]
+    inputs = {
+        "q": [2, "s", 8],
+        "k": [2, 8, "s"],
+        "v": [2, "s", 8],
+        "past_k": [2, 8, "p"],
+        "past_v": [2, "p", 8],
+    }
+    model = make_model(nodes, inputs, ["y", "present_k", "present_v"], {"half": np.float32(0.5)})
+    settings = "state: {past_*: present_*}\ndims: {s: {max: 4}, p: {min: 0, max: 30}}"
+    model_steps.assert_agrees(file := write_model(tmp_path, "net", model, settings))
+    assert room_axes(model_steps.plan(file)) == [2, 1]
+
+
+def test_a_choice_of_fixed_sizes_may_leave_the_state_alone(tmp_path):
+    def side(*nodes):
+        results = [onnx.helper.make_tensor_value_info(each.output[0], 1, None) for each in nodes]
+        return onnx.helper.make_graph(nodes, "side", [], results)
+
+    nothing = onnx.numpy_helper.from_array(np.zeros(0, np.float32))
+    sides = {
+        "then_branch": side(node("Add", "x h", "a"), node("Constant", "", "b", value=nothing)),
+        "else_branch": side(node("Neg", "x", "c"), node("Exp", "x", "d")),
+    }
+    inputs = {"x": [2, 3], "h": [2, 3], "use": ([], bool)}
+    model = make_model([node("If", "use", "y next", **sides)], inputs, ["y", "next"])
+    file = write_model(tmp_path, "net", model, "state: {h: next}")
+    first, _, _, _, last, _ = load_arrays(prepared(file).sample.path)
+    np.testing.assert_allclose(model_steps.assert_agrees(file)[0], last + np.exp(first), rtol=1e-5)
+
+
 def test_a_sliding_window_is_replaced(tmp_path):
     nodes = [node("Concat", "h x", "all", axis=0), node("Slice", "all a b", "kept"), node("Neg", "all", "y")]
     model = make_model(nodes, {"x": ["s", 3], "h": ["p", 3]}, ["y", "kept"], {"a": [-7], "b": [99]})

@@ -65,6 +65,7 @@ class StateImporter(Importer):
                     self._room.setdefault(entry["name"], axis)
         self._buffers: dict[str, Any] = {}
         self._appended: dict[str, str] = {}  # for the result of each Concat that is done in place, its state
+        self._replacing: dict[str, Any] = {}  # each other result that feeds a state, once it is made
         self._guarded: set[tuple[Size, int]] = set()
 
     def run(self) -> tuple[tvm.IRModule | None, dict[str, str]]:
@@ -145,6 +146,7 @@ class StateImporter(Importer):
             for name, result in feeds
             if name in self._room and self._appends_along(name, result) == self._room[name]
         }
+        self._replacing = {result: None for _, result in feeds if result not in self._appended}
         outer, self._buffers, self._guarded = self._buffers, dict(self._buffers), set()
         for name in self._room:
             self.tensors[name] = self.builder.emit(self._in_use(name, name))
@@ -173,7 +175,8 @@ class StateImporter(Importer):
                     empty[len(shape), dtype] = self.builder.emit(relax.op.zeros([0] * len(shape), dtype))
                 fields.append(empty[len(shape), dtype])
             else:
-                fields.append(self.tensor(result))
+                made = self._replacing[result]
+                fields.append(self.tensor(result) if made is None else made)
             lengths.append(self._shape(result)[self._room[name]] if result in self._appended else -1)
         if self._room:
             self.shapes.table.held[_LENGTHS] = list(map(self.shapes.table.text, lengths))
@@ -194,6 +197,17 @@ class StateImporter(Importer):
         if pair not in self._guarded:
             self._guarded.add(pair)
             guard_sizes(self.builder, FULL, *self.shapes.expressions(pair))
+
+    def _add(self, node: onnx.NodeProto) -> None:
+        super()._add(node)
+        for name in node.output:
+            if name in self._replacing and isinstance(tensor := self.tensors.get(name), relax.Var):
+                # This copies no data, but has the tensor laid out here. Left until the end, every layer's
+                # source would stay in memory beside its result. TVM's memory plan knows that this is a view.
+                call = relax.op.call_pure_packed(
+                    "vm.builtin.reshape", tensor, tensor.ty.shape, ty_args=tensor.ty
+                )
+                self._replacing[name] = self.builder.emit(call)
 
     def _convert(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         if (state := self._appended.get(node.output[0])) is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -60,7 +61,9 @@ def input_files(model: ModelPlan, inputs: str, folder: Path) -> list[Path]:
     described, arrays = _description(model)["inputs"], []
     names, words = [item["name"] for item in described], inputs.split(",")
     # A model with state takes its inputs once for each step.
-    in_steps = model.model.signature.state and names and not len(words) % len(names)
+    in_steps = (
+        model.model.signature.state and names and not (len(words) % len(names) or os.path.isfile(inputs))
+    )
     for text in map(",".join, split_steps(words, len(names))) if in_steps else [inputs]:
         files = assign_inputs(text, names, model.model.name)
         step = [load_input(file, item) for file, item in zip(files, described, strict=False)]

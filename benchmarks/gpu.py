@@ -25,11 +25,12 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 Runner = Callable[[np.ndarray], np.ndarray]
+NCNN_ACTIVATIONS = {"Relu": "9=1", "Clip": "9=3 -23310=2,0.0,6.0"}
 NCNN_SETTINGS = ("", "use_winograd_convolution", "use_winograd43_convolution", "use_sgemm_convolution")
 
 
 def write_ncnn(file: Path, folder: Path) -> None:
-    """Convert a ResNet to ncnn's files, with activations fused as its own optimiser does."""
+    """Convert a ResNet or a MobileNetV2 to ncnn's files, with activations fused as its own optimiser does."""
     graph = onnx.load(file).graph
     weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     readers = Counter(name for node in graph.node for name in node.input)
@@ -51,10 +52,16 @@ def write_ncnn(file: Path, folder: Path) -> None:
             kernel, bias = (weights[name] for name in node.input[1:])
             data += [bytes(4), kernel.tobytes(), bias.tobytes()]
         if node.op_type == "Conv":
-            relu = output in after and after[output].op_type == "Relu"
-            fused.add(output := after[output].output[0] if relu else output)
+            activation = after[output].op_type if output in after else ""
+            fused.add(output := after[output].output[0] if activation in NCNN_ACTIVATIONS else output)
             geometry = f"1={kernel.shape[2]} 3={a['strides'][0]} 4={a['pads'][0]}"
-            add("Convolution", first, output, f"0={len(kernel)} {geometry} 5=1 6={kernel.size} 9={relu:d}")
+            settings = (
+                f"0={len(kernel)} {geometry} 5=1 6={kernel.size} {NCNN_ACTIVATIONS.get(activation, '')}"
+            )
+            if a.get("group", 1) > 1:
+                add("ConvolutionDepthWise", first, output, f"{settings} 7={a['group']}")
+            else:
+                add("Convolution", first, output, settings)
         elif node.op_type == "Gemm":
             assert a["transB"]
             add("InnerProduct", first, output, f"0={len(kernel)} 1=1 2={kernel.size}")
@@ -141,7 +148,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         write_ncnn(arguments.onnx, Path(scratch))
-        contenders = {bundle.name: (bundle_runner, bundle, expected.size) for bundle in arguments.bundles}
+        contenders = {str(bundle): (bundle_runner, bundle, expected.size) for bundle in arguments.bundles}
         manifests = [json.loads((bundle / "manifest.json").read_text()) for bundle in arguments.bundles]
         for precision in sorted({"fp16" if "-fp16" in each["name"] else "fp32" for each in manifests}):
             for without in NCNN_SETTINGS:
@@ -157,7 +164,7 @@ def main() -> None:
         devices, medians, answers = zip(*rounds, strict=True)
         error = np.abs(answers[0] - expected).max() / np.abs(expected).max()
         spread = f"{min(medians):.3f} to {max(medians):.3f}"
-        print(f"{name:44} {statistics.median(medians):7.3f} ms ({spread}), error {error:.1e}, {devices[0]}")
+        print(f"{name:48} {statistics.median(medians):7.3f} ms ({spread}), error {error:.1e}, {devices[0]}")
 
 
 if __name__ == "__main__":

@@ -7,10 +7,13 @@
 namespace crossdeploy {
 namespace {
 
+// No core that runs in order has been clocked this fast.
+constexpr long kNeverLittleKilohertz = 2'400'000;
+
 // The number that one of a CPU's files in sysfs starts with, or -1.
-long ReadNumber(int cpu, const char* name) {
-  char path[128];
-  std::snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/%s", cpu, name);
+long ReadNumber(const char* sysfs, int cpu, const char* name) {
+  char path[PATH_MAX];
+  std::snprintf(path, sizeof path, "%s/cpu%d/%s", sysfs, cpu, name);
   long number = -1;
   if (FILE* file = std::fopen(path, "re")) {
     if (std::fscanf(file, "%ld", &number) != 1) number = -1;
@@ -19,44 +22,65 @@ long ReadNumber(int cpu, const char* name) {
   return number;
 }
 
-struct Cpu {
-  int id;
-  long speed;
-  long core;
-};
-
-Cpu Describe(int id) {
-  const long capacity = ReadNumber(id, "cpu_capacity");
-  const long frequency = ReadNumber(id, "cpufreq/cpuinfo_max_freq");
-  const long first_sibling = ReadNumber(id, "topology/thread_siblings_list");
-  return {id, capacity > 0 ? capacity : frequency, first_sibling >= 0 ? first_sibling : id};
+// The file is a list of ranges, such as "0-3,8-11".
+int LastPossibleCpu(const char* sysfs) {
+  char path[PATH_MAX];
+  std::snprintf(path, sizeof path, "%s/possible", sysfs);
+  int last = CPU_SETSIZE - 1;
+  if (FILE* file = std::fopen(path, "re")) {
+    while (std::fscanf(file, "%d%*c", &last) == 1) continue;
+    std::fclose(file);
+  }
+  return std::min(last, CPU_SETSIZE - 1);
 }
+
+// One of the kernel's measures of speed, over the whole chip. Which cores are little does not
+// depend on which are allowed just now.
+struct Speeds {
+  Speeds(const char* sysfs, const char* name) : file(name) {
+    for (int cpu = LastPossibleCpu(sysfs); cpu >= 0; --cpu) {
+      const long speed = ReadNumber(sysfs, cpu, file);
+      if (speed > 0) slowest = std::min(slowest, speed);
+      fastest = std::max(fastest, speed);
+    }
+  }
+
+  const char* file;
+  long slowest = LONG_MAX, fastest = 0;
+};
 
 }  // namespace
 
-Cores FindCores() {
-  Cores cores{};
-  if (sched_getaffinity(0, sizeof cores.all, &cores.all) != 0) return {{}, {}, 1};
+cpu_set_t AllowedCpus() {
+  cpu_set_t allowed{};
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  return allowed;
+}
 
-  long slowest = LONG_MAX, fastest = 0;
-  for (int id = 0; id < CPU_SETSIZE; ++id) {
-    if (!CPU_ISSET(id, &cores.all)) continue;
-    const Cpu cpu = Describe(id);
-    slowest = std::min(slowest, cpu.speed);
-    fastest = std::max(fastest, cpu.speed);
+Cores FindCores(const cpu_set_t& allowed, const char* sysfs) {
+  Speeds speeds(sysfs, "cpu_capacity");
+  bool has_little = speeds.slowest < 0.55 * speeds.fastest;
+  if (speeds.fastest == 0) {
+    // A clock says less: a little core also does less in each cycle.
+    speeds = Speeds(sysfs, "cpufreq/cpuinfo_max_freq");
+    has_little = speeds.slowest < 0.85 * speeds.fastest && speeds.slowest < kNeverLittleKilohertz;
   }
 
-  // Cores of one design can differ by a few per cent, which does not make any of them little.
-  const bool has_little = slowest > 0 && slowest < 0.85 * fastest;
-  cpu_set_t big_cores{};
-  for (int id = 0; id < CPU_SETSIZE; ++id) {
-    if (!CPU_ISSET(id, &cores.all)) continue;
-    const Cpu cpu = Describe(id);
-    if (has_little && cpu.speed == slowest) continue;
-    CPU_SET(cpu.id, &cores.big);
-    CPU_SET(cpu.core, &big_cores);
+  Cores cores{allowed, allowed, 0};
+  for (int cpu = 0; has_little && cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed) && ReadNumber(sysfs, cpu, speeds.file) == speeds.slowest) {
+      CPU_CLR(cpu, &cores.big);
+    }
   }
-  cores.big_count = CPU_COUNT(&big_cores);
+  if (CPU_COUNT(&cores.big) == 0) cores.big = allowed;
+
+  cpu_set_t first_siblings{};
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &cores.big)) continue;
+    const long first = ReadNumber(sysfs, cpu, "topology/thread_siblings_list");
+    CPU_SET(first >= 0 ? first : cpu, &first_siblings);
+  }
+  cores.big_count = std::max(CPU_COUNT(&first_siblings), 1);
   return cores;
 }
 

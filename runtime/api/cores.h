@@ -5,14 +5,18 @@
 
 namespace crossdeploy {
 
-// The CPUs that the calling thread may use.
+// The CPUs that a thread may use.
 struct Cores {
   cpu_set_t all;
-  cpu_set_t big;  // All but the little ones of a big.LITTLE chip.
+  cpu_set_t big;  // All but the little ones of a big.LITTLE chip, unless that leaves none.
   int big_count;  // The hyper-threads of one core count once.
 };
 
-Cores FindCores();
+// Those that the calling thread may use now. A phone changes them: it takes cores offline, and
+// keeps an app that is in the background off the big ones.
+cpu_set_t AllowedCpus();
+
+Cores FindCores(const cpu_set_t& allowed, const char* sysfs = "/sys/devices/system/cpu");
 
 }  // namespace crossdeploy
 

@@ -98,7 +98,7 @@ void Handle::SetThreads(int count) {
     throw Failure(CD_ERROR_ARGUMENT, "the count must be from 0 to " + std::to_string(kMaxThreads));
   }
   if (count == 0) count = description().threads;
-  threads_ = count != 0 ? count : DefaultThreadCount();
+  threads_ = count;
 }
 
 void Handle::MarkSet(size_t index) {
@@ -184,7 +184,7 @@ void Handle::BindOutput(size_t index, void* data, size_t capacity) {
 
 void Handle::CheckReadyToRun() const {
   CheckDriver();
-  if (threads_ > 1 && used_workers_after_.value_or(ForkCount()) != ForkCount()) {
+  if (used_workers_after_.value_or(ForkCount()) != ForkCount() && threads() > 1) {
     throw Failure(CD_ERROR_STATE,
                   "this process was forked after the model had run, and its threads are in the "
                   "parent; open the model again here");
@@ -208,12 +208,15 @@ void Handle::CheckReadyToRun() const {
   }
 }
 
+int Handle::threads() const { return threads_ != 0 ? threads_ : DefaultThreadCount(); }
+
 void Handle::Run(bool keeps_state) {
   CheckReadyToRun();
   for (Port& output : outputs_) output.filled = false;
-  const ThreadScope scope(threads_);
+  const int count = threads();
+  const ThreadScope scope(count);
   model_->Run({bound_inputs_, bound_outputs_, random_});
-  if (threads_ > 1 && HasWorkers()) used_workers_after_ = ForkCount();
+  if (count > 1 && HasWorkers()) used_workers_after_ = ForkCount();
   for (size_t index = 0; index < outputs_.size(); ++index) {
     Port& output = outputs_[index];
     std::copy_n(model_->OutputShape(index), output.shape.size(), output.shape.begin());

@@ -32,7 +32,7 @@ class Handle {
   const Description& description() const { return model_->description(); }
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
-  int threads() const { return threads_; }
+  int threads() const;
 
   // Whether it runs on an accelerator, and was opened by the process that this one was forked from.
   bool LostItsDriver() const;
@@ -58,7 +58,7 @@ class Handle {
   const std::unique_ptr<Model> model_;
   const int opened_after_;  // This many forks.
   std::optional<int> used_workers_after_;
-  int threads_ = 0;
+  int threads_ = 0;  // 0 follows the cores that may be used.
   RandomState random_{};
   std::vector<Port> inputs_;
   std::vector<ShapedInput> shaped_inputs_;  // Views of the inputs.

@@ -4,12 +4,13 @@
 #define CROSSDEPLOY_API_THREAD_POOL_H_
 
 #include <sched.h>
+#include <tvm/runtime/c_backend_api.h>
 
 namespace crossdeploy {
 
 inline constexpr int kMaxThreads = 256;
 
-// One for each big core.
+// One for each big core that the calling thread may use now.
 int DefaultThreadCount();
 
 // How many threads the calling thread's parallel loops use now.
@@ -21,8 +22,12 @@ int ForkCount();
 // Whether the calling thread has workers.
 bool HasWorkers();
 
+// As TVMBackendParallelLaunch, but with several tasks for each thread, so that those that come free
+// can relieve a slow one. The tasks must not meet at a barrier.
+int ShareLoop(FTVMParallelLambda task, void* closure, int count);
+
 // While it lives, the calling thread's parallel loops use `count` threads, and that thread keeps to
-// the big cores if they are enough: the loops are split evenly, so the slowest core sets the pace.
+// the big cores if they are enough: a loop ends only when its last task does.
 class ThreadScope {
  public:
   explicit ThreadScope(int count);

@@ -13,6 +13,7 @@
 #include "bytes_io.h"
 #include "failure.h"
 #include "library.h"
+#include "thread_pool.h"
 #include "weights.h"
 
 namespace crossdeploy {
@@ -55,6 +56,15 @@ inline ffi::Module LoadInPlace(const std::string& kind, std::string_view bytes) 
   return module;
 }
 
+// TVM has pointed the code at TVMBackendParallelLaunch, which suits any loop.
+inline void ShareLoops(const Library& library, const std::string& prefix) {
+  void* launch = dlsym(library.get(), (prefix + "__TVMBackendParallelLaunch").c_str());
+  if (launch != nullptr &&
+      !dlsym(library.get(), (prefix + "__TVMBackendParallelBarrier").c_str())) {
+    *static_cast<decltype(&ShareLoop)*>(launch) = ShareLoop;
+  }
+}
+
 // The data is its size, the tree of imports as offsets into a list of children, and then each
 // module's kind and bytes. The kind "_lib" has no bytes, and stands for the library's code. The
 // kind "crossdeploy.weights" comes last, and is no module: it holds the first one's weights.
@@ -74,6 +84,7 @@ inline ffi::Module Unpack(const Library& library, const std::string& prefix = ""
     ExpectIntact(stream.Read(&kind));
     if (kind == "_lib") {
       modules.push_back(ffi::CreateLibraryModule(ffi::make_object<CodeOnly>(library, prefix)));
+      ShareLoops(library, prefix);
     } else {
       ExpectIntact(stream.Read(&size));
       const std::string_view bytes = stream.Take(size);

@@ -31,7 +31,7 @@ def find_function(name: str) -> Callable[..., Any]:
 def call_in_child(function: str, /, *arguments: object, **keywords: object) -> Any:
     """Return the function's result, or raise its UserError. Arguments and result must pickle."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("TVM_")}
-    env["PYTHONHASHSEED"] = "0"
+    env |= {"PYTHONHASHSEED": "0", "ORT_DISABLE_TELEMETRY": "1"}
     # Left to itself, glibc keeps freed blocks of up to 32 MB, and so every copy that was made of the weights.
     env |= {"MALLOC_MMAP_THRESHOLD_": str(4 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(PACKAGE.parent), env.get("PYTHONPATH")]))

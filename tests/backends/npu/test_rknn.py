@@ -5,6 +5,7 @@ import json
 import pytest
 
 from backends.npu.vendors import gated, real_photos
+from crossdeploy.backends.npu.rknn import operators
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import home
@@ -53,9 +54,13 @@ def test_mixed_saves_a_model_that_int8_ruins(tmp_path, accepted):
 
 
 @pytest.mark.ci
-def test_an_operator_that_only_the_simulator_has(tmp_path, accepted):
+def test_an_operator_that_only_the_simulator_has(tmp_path, accepted, monkeypatch):
     photos(tmp_path / "data", 5)
     model = make_model([node("Atanh", "x", "y")], {"x": [1, 3, 4, 4]}, ["y"])
+    with pytest.raises(UserError, match="Atanh at 'y': RKNN has no such operator"):
+        gated(write_model(tmp_path, "known", model, "inputs: {x: {image: {std: 2}}}"), "rknn", {}, "fp16")
+    # Where our table is wrong, the toolkit's log still stops the build.
+    monkeypatch.setattr(operators, "OPERATORS", operators.OPERATORS | {"Atanh"})
     with pytest.raises(UserError, match="No lowering found for: y, node type = Atanh"):
         gated(write_model(tmp_path, "odd", model, "inputs: {x: {image: {std: 2}}}"), "rknn", {}, "fp16")
 

@@ -153,10 +153,12 @@ static void save_output(const cd_model* model, size_t index, const char* folder)
 }
 
 /* Each meets the same state and draws the same numbers, so --repeat does not change the outputs. */
-static double timed_run(cd_model* model) {
+static double timed_run(cd_model* model, uint64_t seed) {
+  const bool has_state = cd_model_state_count(model) != 0;
+  check(cd_model_set_seed(model, seed));
   struct timespec start, end;
   clock_gettime(CLOCK_MONOTONIC, &start);
-  check(cd_model_peek(model));
+  check(has_state ? cd_model_peek(model) : cd_model_run(model));
   clock_gettime(CLOCK_MONOTONIC, &end);
   return (double)(end.tv_sec - start.tv_sec) * 1e3 + (double)(end.tv_nsec - start.tv_nsec) / 1e6;
 }
@@ -189,8 +191,8 @@ int main(int argc, char** argv) {
   if (options.output_dir != NULL) make_folder(options.output_dir);
 
   double* times = allocate((size_t)options.repeat, sizeof *times);
-  for (int i = 0; i < options.warmup; ++i) timed_run(model);
-  for (int i = 0; i < options.repeat; ++i) times[i] = timed_run(model);
+  for (int i = 0; i < options.warmup; ++i) timed_run(model, options.seed);
+  for (int i = 0; i < options.repeat; ++i) times[i] = timed_run(model, options.seed);
 
   if (options.output_dir != NULL) {
     for (size_t i = 0; i < cd_model_output_count(model); ++i) {

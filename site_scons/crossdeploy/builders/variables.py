@@ -38,34 +38,44 @@ class Variable:
 
 
 VARIABLES = (
-    Variable("target", "A board under targets/, or a path to its file. Commas list several"),
-    Variable("model", "A model under models/, or a path to its YAML or .onnx file. Commas list several"),
+    Variable("target", "A board under targets/, or a path to its file. Separate several with commas"),
+    Variable(
+        "model", "A model under models/, or a path to a YAML or .onnx file. Separate several with commas"
+    ),
     Variable(
         "backend",
-        "Default: the board's default_backend, else cpu",
+        "What runs the model. Default: the board's default_backend, else cpu",
         choices=(*BACKENDS, *plugins.provided(plugins.BACKENDS)),
     ),
-    Variable("precision", "Default: the model file's, else fp32", choices=PRECISIONS),
-    Variable("calibration", "A folder of samples, in place of the model file's"),
+    Variable(
+        "precision", "The model's number format. Default: the model file's, else fp32", choices=PRECISIONS
+    ),
+    Variable("calibration", "A folder of calibration samples, in place of the model file's"),
     Variable("variant", "How the runtime and users' code are compiled", "release", VARIANTS),
     Variable(
         "device",
-        "local, qemu, adb[:SERIAL], ssh://[USER@]HOST[:PORT], rpc://HOST:PORT, tracker://HOST:PORT/KEY",
+        "Where to run: local, qemu, adb[:SERIAL], ssh://[USER@]HOST[:PORT], rpc://HOST:PORT, tracker://HOST:PORT/KEY",
     ),
     Variable("bundle", "Which of the SConstruct's named bundles. Default: all", yields=True),
     Variable("bundle_version", "The bundle's version, in place of the SConstruct's", yields=True),
-    Variable("formats", f"Any of {', '.join(FORMATS)}. Default: the SConstruct's, else tar", yields=True),
+    Variable(
+        "formats",
+        f"What to pack: any of {', '.join(FORMATS)}. Default: the SConstruct's, else tar",
+        yields=True,
+    ),
     Variable("sign", "An OpenSSH private key to sign the archives with", yields=True),
-    Variable("update_from", "Earlier releases to make update files from. Commas list several", yields=True),
+    Variable(
+        "update_from", "Earlier releases to make update files from. Separate several with commas", yields=True
+    ),
     Variable("check", "Compare each compiled model with its reference", "1", switch=True, yields=True),
     Variable("out", "The folder for bundles", "dist"),
-    Variable("build_dir", "The folder for all else that is built", "build"),
-    Variable("cache", "A folder, s3://BUCKET/PREFIX or none. Default: a folder in $CROSSDEPLOY_HOME"),
+    Variable("build_dir", "The folder for intermediate files", "build"),
+    Variable("cache", "The build cache: a folder, s3://BUCKET/PREFIX or none. Default: in $CROSSDEPLOY_HOME"),
     Variable("cache_size", "The most that a cache folder may hold", "10GB"),
     Variable("launcher", "A program to run compilers through", choices=("ccache", "sccache", "distcc")),
-    Variable("mirror", "FROM=TO: download addresses that start with FROM start with TO. Commas list several"),
-    Variable("accept_licenses", "Licences that you accept, such as android-sdk. Remembered"),
-    Variable("strict", "Take no fallback", switch=True),
+    Variable("mirror", "FROM=TO replaces FROM at the start of download URLs. Separate several with commas"),
+    Variable("accept_licenses", "Licences that you accept, such as android-sdk. They are remembered"),
+    Variable("strict", "Fail instead of building a fallback", switch=True),
     Variable("offline", "Use no network", switch=True),
     Variable("verbose", "Show whole command lines", switch=True),
     Variable("dump_ir", "Keep the model's IR after each stage, in the build folder", switch=True),

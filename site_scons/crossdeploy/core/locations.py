@@ -52,3 +52,8 @@ def shown(path: os.PathLike[str] | str) -> str:
     """Return a path as the user would type it from the current folder."""
     absolute = Path(path).absolute()
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)
+
+
+def launch_command(project: Path) -> str:
+    """Return what a user types to start a build in this project."""
+    return "./sconsw" if (project / "sconsw").exists() else "scons"

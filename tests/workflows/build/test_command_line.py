@@ -1,12 +1,15 @@
 """Variables, fallbacks and modes, as a user meets them."""
 
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from crossdeploy.builders import commands
 from crossdeploy.core.locations import home
 from support.project import REPOSITORY
 from support.server import serving
@@ -40,6 +43,21 @@ def test_these_download_nothing(project, tmp_path, mode):
     result = project.scons(*mode, env={"CROSSDEPLOY_HOME": str(tmp_path / "home")})
     assert {entry.name for entry in tmp_path.glob("home/*")} <= {"checked", "answers"}
     assert {"-h": "accept_licenses=", "list": "raspberry-pi-5"}.get(mode[0], "download") in result.output
+
+
+def test_help_opens_with_examples_and_lists_each_command_under_one_task(project):
+    text = project.scons("-h").output
+    examples, usage, *tasks, variables = text[text.index("Examples:") :].split("\n\n")[:8]
+    assert usage.startswith("Usage: scons ") and variables.startswith("Variables")
+    listed = {task.partition(":")[0]: re.findall(r"^  ([a-z-]+) ", task, re.M) for task in tasks}
+    assert sorted(name for names in listed.values() for name in names) == commands.names()
+    assert "deploy" in listed["Run on a device"]
+    for line in examples.splitlines()[1:]:
+        program, *words = shlex.split(line, comments=True)
+        assert program == "scons"
+        for name, equals, value in (word.partition("=") for word in words):
+            assert f"\n  {name}= " in variables if equals else name in commands.names()
+            assert name != "target" or (REPOSITORY / f"targets/{value}.yaml").exists()
 
 
 def test_dry_run_and_clean(project):

@@ -1,6 +1,7 @@
 """One module for each command: new_board.py is `scons new-board`. It is imported only when it is asked for.
 
 A module has `SUMMARY` (one line for `scons -h`) and `plan(session) -> CommandJob`, and may have `VARIABLES`.
+builders/help.py lists it under its task.
 """
 
 from __future__ import annotations
@@ -36,4 +37,4 @@ def refuse_misplaced(unknown: Collection[str]) -> None:
     for word in sorted(unknown):
         if owners := [name for name in names() if any(variable.name == word for variable in variables(name))]:
             fix = f"use it with {' or '.join(f'scons {name}' for name in owners)}, or remove it"
-            raise UserError(f"{word}= has no meaning here", fix)
+            raise UserError(f"{word}= does not apply to this command", fix)

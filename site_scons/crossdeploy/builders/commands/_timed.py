@@ -10,7 +10,9 @@ from crossdeploy.device.connect import open_device
 from crossdeploy.workflows.device.verify import verify_steps
 from crossdeploy.workflows.speed.timing import Timer, refuse_other_backends
 
-THREADS = Variable("threads", "0 takes the board file's count, or one for each big core", "0")
+THREADS = Variable(
+    "threads", "How many threads. 0 means the board file's count, or one for each big core", "0"
+)
 
 
 def timed_job(session: Session, command: str, work: Callable[[Timer], None]) -> CommandJob:

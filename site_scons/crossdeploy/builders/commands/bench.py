@@ -11,7 +11,7 @@ SUMMARY = "Measure latency, peak memory, clock and temperature on the device"
 VARIABLES = (
     Variable("repeat", "Timed runs", "50"),
     Variable("warmup", "Untimed runs before those", "5"),
-    Variable("threads", "0 takes the board file's count, or one for each big core", "0"),
+    Variable("threads", "How many threads. 0 means the board file's count, or one for each big core", "0"),
     Variable("input", "As for run: the inputs to time it on. Default: the bundle's sample"),
 )
 

@@ -11,7 +11,9 @@ SUMMARY = "Write a board's file from the live board at device="
 VARIABLES = (
     Variable("name", "The new board's name"),
     Variable("sysroot", "Also copy the board's C, C++ and GPU libraries into sysroots/NAME", switch=True),
-    Variable("pull", "More libraries to copy, by file name, with all that they need. Commas list several"),
+    Variable(
+        "pull", "More libraries to copy, by file name, with all that they need. Separate several with commas"
+    ),
 )
 
 

@@ -13,7 +13,7 @@ from crossdeploy.bundle.manifest import MANIFEST
 from crossdeploy.bundle.signing import SUFFIX as SIGNATURE
 from crossdeploy.core.digests import folder_digests, path_digest
 from crossdeploy.core.files import read_json, read_json_or_none, remove_leftovers, replacing
-from crossdeploy.core.locations import shown
+from crossdeploy.core.locations import launch_command, shown
 from crossdeploy.core.terminal import size_text
 from crossdeploy.workflows.build.formats import unsuitable_formats
 from crossdeploy.workflows.build.plan import BundlePlan
@@ -91,7 +91,7 @@ def summary(plans: Sequence[BundlePlan]) -> str:
 
 def next_command(plans: Sequence[BundlePlan], variables: Mapping[str, str], project: Path) -> str:
     """Return the command that checks what was just built."""
-    program = "./sconsw" if (project / "sconsw").exists() else "scons"
+    program = launch_command(project)
     words = [
         f"{name}={value}" for name, value in variables.items() if name not in ("accept_licenses", "verbose")
     ]

@@ -219,7 +219,7 @@ def test_a_read_only_project_builds_elsewhere(tool, tmp_path):
         ("env.Bundle(version=1.4)", "put it in quotes"),
         ('env.Bundle(name="a/b")', "cannot be a bundle's name"),
         ('env.Bundle(omit=["rpc"])', "'rpc' cannot be omitted"),
-        ('env.Bundle(files={"../a": "SConstruct"})', "is not a place inside the bundle"),
+        ('env.Bundle(files={"../a": "SConstruct"})', "is not a path inside the bundle"),
         ('env.Bundle(files={"a": "gone"})', "SConstruct:4: error: there is no file gone"),
         ('env.Bundle(name="a"); env.Bundle(name="a")', "called twice"),
     ],

@@ -37,7 +37,7 @@ def test_each_output_may_have_a_limit_of_its_own():
     scores = scores_of([3, 0, 0, 0], [90, 0, 0, 0])
     assert scores.shortfalls(Limits(), "int8")
     assert not scores.shortfalls(Limits(outputs={"y": {"min_cosine": 0.9}}), "int8")
-    with pytest.raises(UserError, match="no output"):
+    with pytest.raises(UserError, match="not an output"):
         scores.shortfalls(Limits(outputs={"z": {}}), "int8")
 
 

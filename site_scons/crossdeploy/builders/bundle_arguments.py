@@ -82,7 +82,7 @@ def _inside(place: object, what: str) -> str:
     plain = posixpath.normpath(str(place))
     if plain.startswith("/") or plain.split("/")[0] in (".", "..") or "\n" in plain or "\\" in plain:
         fix = "give a path from the bundle's top folder, such as etc/app.conf or bin/app"
-        raise UserError(f"{what} '{place}' is not a place inside the bundle", fix, caller())
+        raise UserError(f"{what} '{place}' is not a path inside the bundle", fix, caller())
     return plain
 
 

@@ -80,5 +80,6 @@ def build_before_planning(env: Any, paths: Iterable[Path], dry: bool) -> bool:
         return False
     if nodes and not build_now(nodes):
         names = ", ".join(shown(node.abspath) for node in nodes if not is_done(node))
-        raise UserError(f"cannot build {names}, which a model needs", "mend what its builder reports")
+        fix = "correct the command that builds it in the SConstruct; its error is printed above"
+        raise UserError(f"cannot build {names}, which a model needs", fix)
     return bool(nodes)

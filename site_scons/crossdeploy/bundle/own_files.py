@@ -39,7 +39,7 @@ class OwnFiles:
     def _check(self, file: Path, name: str) -> None:
         if not file.is_file():
             cause = f"{shown(file)} is a link that does not lead to a file"
-            raise UserError(cause, "list what it leads to under files, by itself", self.place)
+            raise UserError(cause, "list the link's target under files instead", self.place)
         if "\n" in name or "\\" in name:
             cause = f"the name of {shown(file)!r} holds a line break or a backslash"
             raise UserError(cause, "rename it", self.place)
@@ -63,7 +63,7 @@ class OwnFiles:
         for program in self.programs:
             if not (bundle / program).is_file() or not os.stat(bundle / program).st_mode & 0o100:
                 names = ", ".join(f"bin/{file.name}" for file in sorted(bundle.glob("bin/*"))) or "none"
-                fix = f"add it to programs, or to files with its run bit set; the bundle has {names}"
+                fix = f"add it to programs, or make it executable and add it to files; the bundle has {names}"
                 raise UserError(f"the bundle has no program {program} to start", fix, self.place)
 
     def _copy(self, file: Path, bundle: Path, place: str) -> None:

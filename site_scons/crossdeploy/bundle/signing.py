@@ -24,7 +24,7 @@ def check_key(key: Path, place: object) -> None:
         raise UserError(f"there is no signing key {shown(key)}", fix, place)
     if not shutil.which("ssh-keygen"):
         fix = "install OpenSSH 8.1 or later (Debian: openssh-client)"
-        raise UserError("signing takes the program ssh-keygen", fix, place)
+        raise UserError("signing needs the program ssh-keygen", fix, place)
 
 
 def plan_signature(name: str, file: Built, key: Path) -> Built:
@@ -75,5 +75,6 @@ def _refusal(key: Path, printed: str) -> UserError:
     elif "passphrase" in printed:
         cause, fix = "this key has a passphrase", f"hand it to the agent first: ssh-add {shown(key)}"
     else:
-        cause, fix = f"ssh-keygen cannot sign with this key\n{process.tail(printed)}", "mend what it reports"
+        cause = f"ssh-keygen cannot sign with this key\n{process.tail(printed)}"
+        fix = "give sign= another key, or make one with: ssh-keygen -t ed25519 -f release-key"
     return UserError(cause, fix, shown(key))

@@ -38,7 +38,7 @@ class BundleSpec:
             fix = "use up to 64 letters, digits and . _ + ~ -, such as 1.4.0"
             errors.append((f"'{self.version}' cannot be a bundle's version", fix))
         if not self.maintainer.isprintable():
-            errors.append(("a bundle's maintainer is one line", "write it as 'Team <team@example.com>'"))
+            errors.append(("a bundle's maintainer must be one line", "write it as 'Team <team@example.com>'"))
         for part in sorted(self.omit - set(OMISSIBLE)):
             errors.append((f"'{part}' cannot be omitted", suggest(part, OMISSIBLE)))
         for name in self.formats:

@@ -54,7 +54,7 @@ def dimension_mistakes(name: str, node: YamlNode) -> Iterator[UserError]:
     step = node.get("step", 1)
     least, greatest = node.get("min", step), node.get("max")
     if least > greatest:
-        yield node["max"].error(f"'{name}' can be no size: its max is less than {least}", "raise 'max'")
+        yield node["max"].error(f"'{name}' allows no size: its max is less than {least}", "raise 'max'")
     elif "typical" in node and node.get("typical") not in range(least, greatest + 1, step):
         steps = f" in steps of {step}" if step > 1 else ""
         cause = f"the typical size of '{name}' is not one of its sizes"

@@ -237,7 +237,7 @@ def _mistakes(node: YamlNode) -> Iterator[UserError]:
             files.append(item["sample"])
     for pattern, item in _entries(node, "state"):
         if pattern.count("*") != item.value.count("*") or pattern.count("*") > 4:
-            fix = "write as many '*' in the one as in the other, and no more than 4"
+            fix = "write the same number of '*' in both names, and no more than 4"
             yield item.error(f"'{item.value}' cannot be filled in from '{pattern}'", fix)
     converters = [item for _, item in _entries(node, "converters")]
     for item in (*converters, *node.each("passes")):
@@ -258,7 +258,7 @@ def _place_mistakes(node: YamlNode, optional: bool = False) -> Iterator[UserErro
     if isinstance(node.value, dict):
         places = [f"'{key}'" for key in _PLACES if key in node]
         if len(places) > 1 or not (places or optional):
-            cause = f"a source needs one place to come from, and has {' and '.join(places) or 'none'}"
+            cause = f"a source needs exactly one location, but has {' and '.join(places) or 'none'}"
             yield node.error(cause, f"give one of: {', '.join(_PLACES)}")
 
 
@@ -268,7 +268,10 @@ def _input_mistakes(node: YamlNode, dims: Mapping[str, Any]) -> Iterator[UserErr
             yield node[second].error(f"'{first}' and '{second}' exclude each other", "remove one")
     names = [end for end in node.get("range", ()) if isinstance(end, str)]
     for name in dict.fromkeys(name for name in names if name not in dims):
-        yield node["range"].error(f"'{name}' is neither a number nor a name in 'dims'", "write one of those")
+        yield node["range"].error(
+            f"'{name}' is neither a number nor a name in 'dims'",
+            "write a number, or add the name under 'dims'",
+        )
     if "range" in node and not names and node.get("range") != sorted(node.get("range")):
         yield node["range"].error("the range runs backwards", "write [LOWEST, HIGHEST]")
     if "image" in node:

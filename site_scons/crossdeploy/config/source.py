@@ -63,7 +63,7 @@ def source_mistakes(node: YamlNode, is_sysroot: bool = False) -> Iterator[UserEr
     if len(kinds) != 1:
         found = " and ".join(f"'{kind}'" for kind in kinds) or "none"
         yield node.error(
-            f"a source needs one place to come from, and has {found}", f"give one of: {', '.join(known)}"
+            f"a source needs exactly one location, but has {found}", f"give one of: {', '.join(known)}"
         )
 
 

@@ -98,7 +98,7 @@ def _entries(archive: Path) -> Iterator[_Entry]:
 def _zstd_entries(file: IO[bytes]) -> Iterator[_Entry]:
     """Ubuntu's packages are compressed with Zstandard, which Python reads only from 3.14."""
     if not shutil.which("zstd"):
-        raise UserError("unpacking this archive takes the program zstd", "install it, or unpack the archive")
+        raise UserError("unpacking this archive needs the program zstd", "install it, or unpack the archive")
     with tempfile.TemporaryFile() as packed:
         shutil.copyfileobj(file, packed)
         packed.seek(0)

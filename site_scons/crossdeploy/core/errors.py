@@ -19,7 +19,7 @@ class Place(NamedTuple):
 
 
 class UserError(Exception):
-    """Something that the user can mend: where it is, what is wrong, and what to do."""
+    """Something that the user can correct: where it is, what is wrong, and what to do."""
 
     def __init__(self, cause: str, fix: str, place: object = None) -> None:
         super().__init__(cause, fix, place)

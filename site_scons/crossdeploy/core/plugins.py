@@ -39,7 +39,7 @@ def provider(group: str, name: str) -> str:
 def load(group: str, name: str, *needed: str) -> Any:
     """Import what an entry point names, which must have the `needed` attributes."""
     entry, place = provided(group)[name], provider(group, name)
-    fix = "mend, update or uninstall that package"
+    fix = "update or uninstall that package; if it is your own, correct its entry point"
     try:
         found = entry.load()
     except Exception as error:

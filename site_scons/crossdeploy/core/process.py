@@ -45,7 +45,7 @@ def run(
     stdin: bytes = b"",
     timeout: float | None = None,
     check: bool = True,
-    fix: str = "mend what it reports; verbose=1 shows the whole command",
+    fix: str = "run again with verbose=1 to see the whole command, and try that command by hand",
 ) -> subprocess.CompletedProcess[str]:
     """Run a program to its end and return what it printed. With check, a failure is a UserError."""
     words = [os.fspath(word) for word in argv]

@@ -61,5 +61,5 @@ def open_hardware(spec: DeviceSpec, store: Store) -> Transport:
 
 
 def _needs_shell(spec: DeviceSpec) -> UserError:
-    cause = f"this needs a shell on the board, and {spec.text} has none"
+    cause = f"this command needs a shell on the board, and {spec.text} has none"
     return UserError(cause, "use device=ssh://[USER@]HOST or device=adb")

@@ -128,7 +128,8 @@ def _qemu_stub(qemu: Qemu, debuggee: Debuggee, socket: Path) -> Iterator[Path]:
             deadline = time.monotonic() + QUICK_SECONDS
             while not socket.exists():
                 if child.poll() is not None or time.monotonic() > deadline:
-                    raise UserError("QEMU did not wait for the debugger", "mend what it reports above")
+                    fix = "check that the program starts with 'scons run program=NAME', or use a newer QEMU"
+                    raise UserError("QEMU did not wait for the debugger", fix)
                 time.sleep(0.02)
             yield socket
         finally:
@@ -144,7 +145,8 @@ def _lldb_stub(transport: Transport, debuggee: Debuggee, stub: str) -> Iterator[
     ) as child:
         watch = Watch(child, r"^(\d+)$")
         if not (match := watch.match("lldb-server", QUICK_SECONDS)):
-            raise UserError(failure_text("lldb-server", watch.result()), "mend what it reports")
+            fix = "install an lldb-server that is built for this device, or use debugger=gdb"
+            raise UserError(failure_text("lldb-server", watch.result()), fix)
         with transport.forward(int(match[1])) as port:
             yield port
 

@@ -57,7 +57,7 @@ def emulated_cpu(emulator: Path, cpu: Cpu) -> EmulatedCpu:
     table = features_by_cpu(cpu.arch)
     able = [name for name in listed if name in table and table[name] >= needed]
     if not able:
-        return EmulatedCpu("max", f"QEMU lacks {cpu.name}, so a CPU with every instruction stands in")
+        return EmulatedCpu("max", f"QEMU lacks {cpu.name}, so a CPU with every instruction is emulated")
 
     def distance(name: str) -> tuple[int, bool, int]:
         alike = sum(name.startswith(cpu.name[:length]) for length in range(len(cpu.name) + 1))

@@ -45,7 +45,7 @@ def misfits(board: Board, libraries: Iterable[str], facts: DeviceFacts, device: 
     for library in () if libc else libraries:
         if not fnmatch.filter(present, library):
             fix = "install it there, or have it shipped: list its file under 'libraries'"
-            yield misfit("system_libraries", f"has no {library}, which {board.name} counts on", fix)
+            yield misfit("system_libraries", f"has no {library}, which {board.name} needs", fix)
 
 
 def _libc_misfit(board: Board, facts: DeviceFacts) -> tuple[str, str] | None:
@@ -55,7 +55,10 @@ def _libc_misfit(board: Board, facts: DeviceFacts) -> tuple[str, str] | None:
         return None
     if libc.kind == "bionic":
         if not facts.android_api:
-            return f"is not Android, and {board.name} is", f"choose a Linux target; {_DESCRIBE}"
+            return (
+                f"is not Android, and {board.name} is an Android board",
+                f"choose a Linux target; {_DESCRIBE}",
+            )
         if facts.android_api < libc.api:
             cause = f"has Android API {facts.android_api}, and {board.name} needs {libc.api}"
             return cause, f"write 'api: {facts.android_api}' under 'libc', or use a board with bundled glibc"

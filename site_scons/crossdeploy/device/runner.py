@@ -96,7 +96,7 @@ def run_program(
             "name the board itself with device=" if transport.emulated else fix,
         )
     if result.returncode:
-        fix = "mend what it reports; for a crash, try variant=asan or 'scons debug'"
+        fix = "check the device with 'scons doctor'; to find a crash, use variant=asan or 'scons debug'"
         raise ProgramFailed(failure_text(f"on {transport.name}, {name}", result), fix)
     return result.stdout
 
@@ -107,7 +107,7 @@ def _report(printed: str) -> dict[str, Any]:
         with contextlib.suppress(ValueError):
             if isinstance(report := json.loads(line), dict) and "median_ms" in report:
                 return report
-    raise ProgramFailed("model_run ended without a report", "run it by hand on the device, to see why")
+    raise ProgramFailed("model_run ended without a report", "run bin/model_run on the device to see why")
 
 
 @contextlib.contextmanager

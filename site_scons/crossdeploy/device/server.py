@@ -87,6 +87,6 @@ def _listening(
         watch = Watch(child, r"listening on \S+:(\d+)", echo)
         if not (match := watch.match("tvm_rpc", QUICK_SECONDS)):
             result = watch.result()
-            fix = "mend what it reports; 'scons doctor' with the same variables checks the device"
+            fix = "run 'scons doctor' with the same variables to check the device"
             raise transport.connection_error(result) or ProgramFailed(failure_text("tvm_rpc", result), fix)
         yield int(match[1]), watch

@@ -142,7 +142,7 @@ class Transport(Device, ABC):
             raise UserError(f"the disk of {self.name} is full", fix)
         raise self.connection_error(result) or UserError(
             f"a command on {self.name} {process.ending(result.returncode)}\n{process.tail(printed)}".rstrip(),
-            "mend what it reports, or set 'device_dir' in the board file to a folder that you may write to",
+            "check that you may write to the bundle's folder there, or set 'device_dir' in the board file",
         )
 
     @contextlib.contextmanager

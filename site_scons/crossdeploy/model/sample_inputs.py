@@ -104,4 +104,4 @@ def _drawn(description: Description, given: Input, sizes: Sizes, random: np.rand
         return np.asarray(random.integers(math.ceil(low), math.floor(high), shape, dtype, endpoint=True))
     except ValueError:
         cause = f"input '{description['name']}' is {dtype}, which the range [{low}, {high}] does not fit"
-        raise UserError(cause, "correct the range", given.place) from None
+        raise UserError(cause, "give a 'range' that this type can hold", given.place) from None

@@ -30,7 +30,9 @@ def blamed_on(file: Path) -> Iterator[None]:
         ]
         line = lines[-1] if lines else getattr(error, "lineno", 1)
         raise UserError(
-            f"{type(error).__name__}: {error}", "mend this file", Place(shown(file), line or 1)
+            f"{type(error).__name__}: {error}",
+            "correct the Python code at this line",
+            Place(shown(file), line or 1),
         ) from None
 
 

@@ -33,7 +33,7 @@ def run_compiler(
     argv: Sequence[Word],
     env: Mapping[str, Word],
     texts: Mapping[str, str] | None = None,
-    fix: str = "mend what it reports, or the board's or toolchain's flags; verbose=1 shows the command",
+    fix: str = "correct the source, or the board's or toolchain's flags; verbose=1 shows the command",
 ) -> None:
     """Run in `out`, with `texts` as files under SCRATCH, and show any warnings."""
     scratch = out / SCRATCH

@@ -42,4 +42,4 @@ def glibc_root(store: Store, board: Board) -> Pinned | Path:
     if (debian / "lib" / board.arch.loader).exists():
         return debian
     fix = f"give the board a 'sysroot', or install a cross glibc in {debian} (Debian: libc6-armhf-cross)"
-    raise Unavailable(f"no glibc for {board.arch.name} is at hand", fix)
+    raise Unavailable(f"no glibc for {board.arch.name} is installed, and none can be downloaded", fix)

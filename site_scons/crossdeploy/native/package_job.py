@@ -121,7 +121,7 @@ class PackageJob:
         return scripts
 
     def run(self, *argv: str | Path, cwd: Path | None = None, **env: str) -> str:
-        fix = f"mend the package or its 'options'; its build tree is {self.work}"
+        fix = f"correct the package's source or its 'options'; its build tree is {self.work}"
         try:
             with explaining_cxx_mismatch([]):
                 result = process.run(

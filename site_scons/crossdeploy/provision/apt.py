@@ -109,7 +109,7 @@ class _Session:
         if result.returncode and _BAD_SIGNATURE.search(said):
             fix = "give the archive's public key as 'keyring'; if that is right, do not trust the archive"
             raise UserError(
-                f"the archive's signature does not hold for {self.where}\n{said}", fix, self.place
+                f"cannot verify the archive's signature for {self.where}\n{said}", fix, self.place
             )
         if result.returncode:
             fix = "check the network, 'url' and 'suite'; Ubuntu keeps Arm's packages at another 'url'"
@@ -135,7 +135,11 @@ class _Session:
         for fields in self._show(*(f"{name}={version}" for name, version in chosen)):
             name = fields["package"]
             if "sha256" not in fields:
-                raise UserError(f"the archive gives no SHA-256 for {name}", "index it again", self.place)
+                raise UserError(
+                    f"the archive gives no SHA-256 for {name}",
+                    "write the archive's index again, with SHA256 fields",
+                    self.place,
+                )
             files[name] = PackageFile(
                 name=name, version=fields["version"], file=fields["filename"], sha256=fields["sha256"]
             )

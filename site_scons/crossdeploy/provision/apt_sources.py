@@ -33,7 +33,7 @@ class Archive:
 def need_apt(purpose: str, place: object) -> None:
     if not shutil.which("apt-get"):
         fix = "run 'scons lock' on Debian or Ubuntu; with that lock and a 'url', any machine can build"
-        raise Unavailable(f"{purpose} takes apt, which this machine lacks", fix, place)
+        raise Unavailable(f"{purpose} needs apt, which this machine lacks", fix, place)
 
 
 def find_archives(apt: Apt, architecture: str, place: object) -> list[Archive]:

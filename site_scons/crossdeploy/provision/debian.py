@@ -141,7 +141,7 @@ class Packages:
             argv = [_APT_HELPER, "-qq", "download-file", re.sub("^file:", "copy:", url)]
             result = process.run([*argv, fresh, f"SHA256:{sha256}"], env=apt_environment(), check=False)
             if result.returncode and "Hash Sum mismatch" in result.stderr:
-                fix = "the archive's file is damaged, or is not the one that was signed; try another mirror"
+                fix = "try another mirror: this file is damaged, or is not the one that was signed"
                 raise UserError(f"checksum mismatch for {path.name}", fix, self.place)
             if result.returncode:
                 errors = [line[3:] for line in result.stderr.splitlines() if line.startswith("E: ")]

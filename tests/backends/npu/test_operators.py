@@ -146,7 +146,7 @@ def test_only_a_detectors_selection_is_refused(tmp_path, backend):
         ("rknn", [node("NonZero", "x", "y")], {"y": "the shape of output 'y' depends on the data"}),
         ("rknn", [node("Abs", "x", "a"), node("Atanh", "a", "y")], {"y": "RKNN has no such operator"}),
         ("tidl", [node("Atanh", "x", "a"), node("ArgMax", "a", "y")], {}),
-        ("tidl", [node("Mine", "x", "y", domain="my.own")], {"y": "it is no standard operator"}),
+        ("tidl", [node("Mine", "x", "y", domain="my.own")], {"y": "it is not a standard operator"}),
         ("pulsar2", [node("ArgMax", "x", "y")], {"y": "output 'y' is int64, which pulsar2 does not give"}),
         ("pulsar2", [node("Pow", "x x", "y")], {"y": "unless the exponent is one constant"}),
         (

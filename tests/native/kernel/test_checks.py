@@ -17,7 +17,7 @@ CONFIG = "CONFIG_ARM64=y\nCONFIG_MODULES=y\n"
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"h/include/generated/utsrelease.h": None}, "these are no configured kernel headers"),
+        ({"h/include/generated/utsrelease.h": None}, "these are not configured kernel headers"),
         ({"h/Module.symvers": ""}, "has no Module.symvers"),
         ({"h/Makefile": "include /usr/src/linux-headers-common/Makefile"}, "that is linux-headers-common"),
         ({"h/include/config/auto.conf": "CONFIG_X86_64=y"}, "the headers are for x86_64, and lab is aarch64"),

@@ -184,7 +184,7 @@ class NpuBackend(Backend):
             text = f"{device.name} has the runtime {found[0]}, and the board file states {stated}"
             yield Observation("problem", text, f"correct 'backends.{self.name}.runtime_version'")
         else:
-            runtime = f"the runtime {found[0]}" if found else "no runtime that tells its version"
+            runtime = f"the runtime {found[0]}" if found else "no runtime that reports its version"
             yield Observation("ok", f"{device.name} has the NPU's driver, and {runtime}")
 
     def is_stated(self, found: str, stated: str) -> bool:

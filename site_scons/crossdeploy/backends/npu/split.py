@@ -200,5 +200,5 @@ def _run_in_float(part: ModelPart, frames: Sequence[SampleTensors]) -> None:
             )
     except Exception as error:
         first = part.facts["layers"][0]
-        cause = f"ONNX Runtime cannot run the layers from '{first}' on, to calibrate: {reason(error)}"
-        raise UserError(cause, "cut the graph before them with 'outputs', or use backend=cpu") from None
+        cause = f"ONNX Runtime cannot calibrate the part that starts at '{first}': {reason(error)}"
+        raise UserError(cause, "end the model before that layer with 'outputs', or use backend=cpu") from None

@@ -100,7 +100,7 @@ class Survey:
 
     def _beyond_any_npu(self, node: onnx.NodeProto) -> str:
         if node.domain not in ("", "ai.onnx"):
-            return "it is no standard operator, and 'converters' serve TVM alone"
+            return "it is not a standard operator, and 'converters' do not apply to an NPU"
         if unknown := [name for name in (*node.output, *node.input) if name and name not in self.tensors]:
             what = f"output '{unknown[0]}'" if unknown[0] in self.outputs else "an operand or a result"
             return f"the shape of {what} depends on the data, and an NPU's cannot"

@@ -58,7 +58,7 @@ class Tool:
 
     def failure(self, what: str, lines: Sequence[str] = (), fix: str = "") -> UserError:
         quoted = process.tail("\n".join(line[:300] for line in _told(lines)[-_LINES_SHOWN:]))
-        fix = fix or "mend what its log reports; 'outputs' cuts the graph before a layer that it cannot take"
+        fix = fix or "if its log names a layer, list that layer in 'keep_on_cpu'; otherwise use backend=cpu"
         return UserError(f"{self.name} {what}\n{quoted}".rstrip(), f"{fix}\nits log is {shown(self.log)}")
 
 

@@ -51,8 +51,11 @@ def generate(
     try:
         plugins.load(plugins.BACKENDS, backend).generate(model, out / "sources", board)
     except ValueError as error:
-        raise UserError(str(error), f"see the manual of {version[0]}", place) from None
+        raise UserError(
+            str(error), f"see what {version[0]} supports in its manual, or use backend=cpu", place
+        ) from None
     if not any(out.glob("sources/*.c")):
-        raise UserError("generate() wrote no C file", "mend that package", version[0])
+        fix = "make generate() write a .c file into the folder that it is given, or update that package"
+        raise UserError("generate() wrote no C file", fix, version[0])
     described = {"inputs": read_json(inputs), "outputs": outputs, "engine": {"file": f"{facts['name']}.so"}}
     write_json(out / "description.json", {**facts, **described, "plugin": version[0]})

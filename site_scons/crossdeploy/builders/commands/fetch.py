@@ -44,5 +44,5 @@ def fetch_all(session: Session) -> None:
 def plan(session: Session) -> CommandJob:
     fetch_all(session)
     return CommandJob(
-        lambda: terminal.say(f"fetched: all is in {session.store.home}; offline=1 now builds it")
+        lambda: terminal.say(f"fetched: everything is in {session.store.home}; offline=1 now builds it")
     )

@@ -3,7 +3,7 @@ from __future__ import annotations
 from crossdeploy.builders.session import CommandJob, Session
 from crossdeploy.workflows.release.reproduce import reproduce
 
-SUMMARY = "Build twice with no cache, in different surroundings, and compare the bytes"
+SUMMARY = "Build twice with no cache, in different environments, and compare the bytes"
 
 
 def plan(session: Session) -> CommandJob:

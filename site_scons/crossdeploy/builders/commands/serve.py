@@ -33,7 +33,11 @@ def plan(session: Session) -> CommandJob:
     tracker = parse_address(values["tracker"], "tracker") if values["tracker"] else None
     bundle = session.bundle()
     if "tvm_rpc" in bundle.spec.omit:
-        raise UserError(f"{bundle.name} has no tvm_rpc to start", "take it out of omit", bundle.spec.place)
+        raise UserError(
+            f"{bundle.name} has no tvm_rpc to start",
+            "remove it from Bundle(omit=...) in the SConstruct",
+            bundle.spec.place,
+        )
     chosen_device(session.request.device, bundle.board)
     refuse_fallback(bundle)
     key = values["key"] or (bundle.board.name if tracker else "")

@@ -70,7 +70,11 @@ def check(release: Release) -> None:
     if release.board.os != "linux":
         raise Unsuitable(f"{release.board.name} cannot install a Debian package", "use formats=tar")
     if len(package_name(release)) < 2:
-        raise UserError("a Debian package's name has two letters or more", "rename it", release.spec.place)
+        raise UserError(
+            "a Debian package's name needs two characters or more",
+            "give Bundle a longer name=",
+            release.spec.place,
+        )
 
 
 def plan(releases: Sequence[Release]) -> dict[str, Built]:

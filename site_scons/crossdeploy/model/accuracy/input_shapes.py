@@ -60,7 +60,7 @@ def sizes_in(inputs: Sequence[Description], shapes: Sequence[Sequence[int]], pla
     for dim, size, name in named:
         if sizes.keys() >= set(dim.get("sum_of", ())) and size != _size_at(dim, sizes):
             cause = f"'{dim['name']}' is {size} in input '{name}', but its parts make {_size_at(dim, sizes)}"
-            raise UserError(cause, "make the inputs agree", place)
+            raise UserError(cause, "give inputs whose sizes add up", place)
     return sizes
 
 

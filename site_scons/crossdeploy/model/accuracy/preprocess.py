@@ -85,7 +85,7 @@ def resolve_image(
     fitting = [layout for layout in layouts if shape[layout.index("c")] in (1, 3)]
     fitting = [layout for layout in fitting if given.get("layout", layout) == layout]
     if not fitting:
-        cause = f"input '{name}' of {list(shape)} is no {given.get('layout', 'nchw or nhwc')} image"
+        cause = f"input '{name}' of {list(shape)} is not an {given.get('layout', 'nchw or nhwc')} image"
         raise UserError(cause, "an image has 1 or 3 channels; check 'shape' and 'layout'", place)
     sizes = dict(zip(fitting[0], shape, strict=True))
     image = {
@@ -102,7 +102,9 @@ def resolve_image(
     wrong = [key for key in ("mean", "std") if len(image[key]) not in (1, sizes["c"])]
     if wrong := wrong + ["color"] * ((image["color"] == "gray") != (sizes["c"] == 1)):
         raise UserError(
-            f"'{wrong[0]}' does not fit the {sizes['c']} channels of input '{name}'", "correct it", place
+            f"'{wrong[0]}' does not fit the {sizes['c']} channels of input '{name}'",
+            "give one number, or one for each channel",
+            place,
         )
     if image.get("resize", sizes["h"]) < min(sizes["h"], sizes["w"]):
         cause = f"'resize' is {image['resize']}, too small to crop {sizes['h']} by {sizes['w']} from"

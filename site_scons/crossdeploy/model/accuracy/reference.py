@@ -61,9 +61,8 @@ class Original:
         except Exception as error:
             said = re.sub(r"^Load model from .*? failed: ?", "", reason(error))
             cause = f"ONNX Runtime cannot load the original model to compare with: {said}"
-            raise UserError(
-                cause, "mend what it reports, or cut that part off with 'outputs'", self.place
-            ) from None
+            fix = "export the model again so that ONNX Runtime loads it, or end it earlier with 'outputs'"
+            raise UserError(cause, fix, self.place) from None
 
     def run(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         return run_steps(self._step, self._state, len(self.session.get_inputs()) - len(self._state), inputs)

@@ -25,7 +25,7 @@ def with_same_noise(model: onnx.ModelProto, place: object) -> onnx.ModelProto:
     count += sum(is_random(node) for function in model.functions for node in function.node)
     if count > sum(map(is_random, model.graph.node)):
         cause = (
-            "the model draws random numbers inside a branch, a loop or a function, so it has no one answer"
+            "the model draws random numbers inside a branch, a loop or a function, so it cannot be compared"
         )
         raise UserError(cause, "export it with those numbers as an input", place)
     if count:

@@ -102,7 +102,9 @@ class Scores:
             missed.append(f"top-1 agreement {self.top1_agreement:.1f}% is below {agreement:g}%")
         by_default = agreement is None and self.takes_photos and self.samples >= _SAMPLES_FOR_A_SHARE
         if by_default and changed > _MAX_CLEAR_CHANGES:
-            missed.append(f"top-1 changes to a class that was no near tie on {changed:.1f}% of the samples")
+            missed.append(
+                f"top-1 changes to a class that was not a near tie on {changed:.1f}% of the samples"
+            )
         if self.labelled and self.top1_drop > limits.max_top1_drop + 1e-9:
             missed.append(f"top-1 drops by {self.top1_drop:.1f} points, more than {limits.max_top1_drop:g}")
         return missed
@@ -112,7 +114,9 @@ def refuse_unknown_outputs(limits: Limits, outputs: Sequence[Output]) -> None:
     names = [output["name"] for output in outputs]
     for name in limits.outputs:
         if name not in names:
-            raise UserError(f"'accuracy.outputs' names '{name}', which is no output", suggest(name, names))
+            raise UserError(
+                f"'accuracy.outputs' names '{name}', which is not an output", suggest(name, names)
+            )
 
 
 def empty_scores(inputs: Sequence[Mapping[str, Any]], outputs: Sequence[Output]) -> Scores:

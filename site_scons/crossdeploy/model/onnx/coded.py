@@ -40,7 +40,7 @@ class CodedTensor:
             scales = scales.reshape([-1 if other == axis else 1 for other in range(codes.ndim)])
             block = codes.shape[axis] if scales.size == 1 else 1
         if scales.shape[axis] != math.ceil(codes.shape[axis] / block):
-            raise ValueError("it has not one scale for each block")
+            raise ValueError("it does not have one scale for each block")
         zeros = np.zeros((), np.int8) if zeros is None else zeros
         zeros = np.full(scales.shape, zeros.flat[0]) if zeros.size == 1 else zeros.reshape(scales.shape)
         unsigned = (codes if bits == 8 else codes.astype(np.int8)).view(np.uint8) + np.uint8(shift)

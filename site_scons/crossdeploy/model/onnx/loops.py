@@ -72,7 +72,7 @@ def repeat(
     rows = trace.step.rows
     own = {name for node in trace.nodes for name in node.output} | {x.name for x in trace.state}
     if any(not own.isdisjoint(graph.sizes.tensors_giving(row.shape)) for row in rows):
-        raise Unsupported("what it stacks may change in size from one turn to the next")
+        raise Unsupported("what it stacks may change in size between iterations")
     if rows and (starts or trace.step.goes_on):
         return _repeat_growing(count, starts, state, body, dims, rows)
     turns = graph.sizes.read(count)[0] if rows else 0
@@ -114,14 +114,14 @@ def reverse(rows: Value) -> Value:
 
 def _require_tensors(values: Sequence[Any]) -> None:
     if not all(isinstance(x, Value) for x in values):
-        raise Unsupported("it carries a sequence of tensors, so its number of turns must be fixed")
+        raise Unsupported("it carries a sequence of tensors, so its number of iterations must be fixed")
     if unknown := [x.name for x in values if not x.is_known]:
         raise Unsupported(f"the shape of '{unknown[0]}' cannot be worked out")
 
 
 def _lasting(dims: Dims, before: Value, after: Value) -> Dims:
     if (before.rank, before.dtype) != (after.rank, after.dtype):
-        raise Unsupported("its state changes in rank or type from one turn to the next")
+        raise Unsupported("its state changes in rank or type between iterations")
     return tuple(old if old == new else None for old, new in zip(dims, after.shape, strict=True))
 
 
@@ -147,7 +147,9 @@ def _traced(graph: Builder, initial: Sequence[Value], dims: Sequence[Dims], body
         if node.name in graph.problems:
             raise Unsupported(f"at the {operator_name(node)} inside it, {graph.problems[node.name]}")
         if node.op_type in NOISE:
-            raise Unsupported("it draws random numbers, so its sizes and its number of turns must be fixed")
+            raise Unsupported(
+                "it draws random numbers, so its sizes and its number of iterations must be fixed"
+            )
     _require_tensors([*step.state, *step.rows])
     return _Trace(turn, state, step, nodes)
 

@@ -72,12 +72,12 @@ def apply_signature(model: onnx.ModelProto, signature: Signature) -> dict[str, l
     alone = {each["name"] for facts in described.values() for each in filter(None, facts)}
     for each in (each for facts in described.values() for each in filter(None, facts)):
         if missing := [part for part in each.get("sum_of", ()) if part not in alone]:
-            cause = f"'{missing[0]}' is only ever part of a sum, so its own size could not be told"
+            cause = f"'{missing[0]}' appears only inside a sum, so the inputs do not give its size"
             raise UserError(cause, f"give '{each['name']}' a range of its own", signature.places.get("dims"))
     for name, given in signature.inputs.items():
         for end in (end for end in given.range or () if end in signature.open_names() and end not in alone):
             cause = f"the range of '{name}' names '{end}', which none of the remaining inputs has"
-            raise UserError(cause, "write a number", given.place)
+            raise UserError(cause, "write a number in its place", given.place)
     axes.table.write_to(model)
     kept = [item for item in inputs if signature.inputs.get(item.name, Input()).value is None]
     del graph.input[:]

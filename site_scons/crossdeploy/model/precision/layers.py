@@ -97,7 +97,7 @@ class Probe:
         try:
             self.session = open_session(model)
         except Exception as error:
-            fix = "lower precisions are measured with it; cut the graph with 'outputs', or use precision=fp32"
+            fix = "end the model earlier with 'outputs', or use precision=fp32, which needs no calibration"
             raise UserError(f"ONNX Runtime cannot load the model: {reason(error)}", fix) from None
         finally:
             del model.graph.output[len(outputs) :]

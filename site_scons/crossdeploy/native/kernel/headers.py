@@ -56,7 +56,7 @@ def find_headers(roots: Sequence[Folder], kernel: Kernel) -> Headers:
     found = _by_release(roots)
     if not found:
         fix = "give the board's linux-headers package, or the folder that its /lib/modules/*/build leads to"
-        raise given.error(f"these are no configured kernel headers: they have no {_RELEASE}", fix)
+        raise given.error(f"these are not configured kernel headers: they have no {_RELEASE}", fix)
     releases = " and ".join(found)
     if kernel.release and kernel.release not in found:
         cause = f"the headers are for {releases}, and the board runs {kernel.release}"
@@ -91,7 +91,10 @@ def find_headers(roots: Sequence[Folder], kernel: Kernel) -> Headers:
     settings = _text(Path(build.folder, "include/config/auto.conf"))
     config = dict(re.findall(r'^CONFIG_(\w+)="?(.*?)"?$', settings, re.MULTILINE))
     if not (arch := next((names for option, names in _ARCHITECTURES.items() if option in config), None)):
-        raise given.error(f"the headers of {release} are for no known architecture", "give the board's own")
+        raise given.error(
+            f"the headers of {release} are for no known architecture",
+            "give the headers of the kernel that the board runs",
+        )
     if not _text(Path(build.folder, "Module.symvers")):
         fix = "take it from the build of the board's kernel; 'make modules_prepare' does not write it"
         raise given.error(

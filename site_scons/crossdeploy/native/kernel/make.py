@@ -159,7 +159,7 @@ def _make(argv: Sequence[str | Path], env: Mapping[str, str], source: Path, copy
     lines = (result.stdout + result.stderr).replace(str(copy), shown(source)).splitlines()
     printed = "\n".join(line for line in lines if not _EXPECTED.search(line))
     if result.returncode:
-        fix = "mend what it reports; if the compiler is at fault, name the kernel's own in 'kernel.toolchain'"
+        fix = "correct the module's source, or name the compiler that built the kernel in 'kernel.toolchain'"
         raise UserError(
             f"make {process.ending(result.returncode)}\n{process.tail(printed)}", fix, shown(source)
         )

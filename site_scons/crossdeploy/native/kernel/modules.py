@@ -78,7 +78,7 @@ def read_module(file: Path) -> Module:
         OSError,
     ) as error:
         fix = "give a whole .ko, .ko.xz or .ko.gz file from the board's /lib/modules"
-        raise UserError(f"this is no kernel module: {str(error)[:80]}", fix, shown(file)) from None
+        raise UserError(f"this is not a kernel module: {str(error)[:80]}", fix, shown(file)) from None
     return Module(info=info, imports=imports, crcs=crcs)
 
 

@@ -28,7 +28,8 @@ def describe(aim: Aim) -> Compiler:
     except ValueError as error:
         raise UserError(str(error), f"see the manual of {package}", aim.toolchain.place) from None
     if missing := [key for key in _NEEDED if not told.get(key)]:
-        raise UserError(f"describe() gives no {', '.join(missing)}", "mend that package", package)
+        fix = "add that to the dictionary that describe() returns, or update that package"
+        raise UserError(f"describe() gives no {', '.join(missing)}", fix, package)
     identity = data_digest(
         [
             package,

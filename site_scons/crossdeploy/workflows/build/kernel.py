@@ -29,6 +29,7 @@ from crossdeploy.provision.store import Store
 # A kernel's flags suit its own GCC and later ones, and the nearest of those is the least likely to object.
 _GCC_VERSIONS = {"aarch64": ("9.5.0", "14.3.0", "15.2.0")}
 _GCC_SYSROOT = "2.28=h585391f_9"
+_OWN_HEADERS = "set 'kernel.headers' to the headers of the kernel that the board runs"
 _HELPERS = ("basic/fixdep", "mod/modpost")
 _HELPERS_GLIBC = "2.39"
 
@@ -90,9 +91,11 @@ def _check(kernel: Kernel, headers: Headers, board: Board, request: Request) -> 
     # 32-bit programs often run on a 64-bit Arm kernel.
     if headers.arch != board.arch.name and (board.arch.name, headers.arch) != ("armv7", "aarch64"):
         cause = f"the headers are for {headers.arch}, and {board.name} is {board.arch.name}"
-        raise kernel.node["headers"].error(cause, "give the board's own")
+        raise kernel.node["headers"].error(cause, _OWN_HEADERS)
     if "MODULES" not in headers.config:
-        raise kernel.node["headers"].error("this kernel loads no modules", "build it with CONFIG_MODULES")
+        raise kernel.node["headers"].error(
+            "this kernel loads no modules", "build the kernel with CONFIG_MODULES=y"
+        )
     if "MODULE_SIG_FORCE" in headers.config and "sign" not in kernel.node:
         fix = "set 'kernel.sign' to a key that the kernel trusts"
         raise kernel.node.error(f"{headers.release} loads only signed modules", fix)
@@ -117,7 +120,7 @@ def _compiler(kernel: Kernel, headers: Headers, board: Board, project: Path, sto
             raise kernel.node["toolchain"].error(f"this toolchain is of kind {compiler.kind}", fix)
         return driver
     if not (versions := _GCC_VERSIONS.get(headers.arch)):
-        raise UserError(f"no GCC for {headers.arch} kernels is at hand", fix, kernel.node.place)
+        raise UserError(f"no GCC for {headers.arch} kernels can be downloaded", fix, kernel.node.place)
     stated = headers.config.get("GCC_VERSION", "")
     major = int(stated) // 10000 if stated.isdecimal() else 0
     version = next((v for v in versions if int(v.partition(".")[0]) >= major), versions[-1])
@@ -140,7 +143,7 @@ def _emulator(kernel: Kernel, headers: Headers, board: Board, store: Store) -> l
     if arch == this_machine():
         return []
     if arch not in ARCHITECTURES:
-        raise kernel.node["headers"].error(f"the headers' programs are for {arch}", "give the board's own")
+        raise kernel.node["headers"].error(f"the headers' programs are for {arch}", _OWN_HEADERS)
     qemu = Qemu(_plain_board(board, ARCHITECTURES[arch]), store)
     return [Pinned(qemu.emulator, "qemu"), "-L", Pinned(qemu.root, f"glibc for {arch}")]
 

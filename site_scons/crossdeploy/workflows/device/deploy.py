@@ -61,7 +61,7 @@ def load_modules(placed: Placed, transport: Transport) -> str:
         script = f'if [ "$(id -u)" = 0 ]; then {installer}; else sudo -n {installer}; fi'
         return transport.shell(script, timeout=_INSTALL_SECONDS).strip()
     except UserError as error:
-        fix = f"mend what it reports; if sudo wants a password, run this on the board: sudo {installer}"
+        fix = f"run this on the board, and read dmesg if it fails there too: sudo {installer}"
         raise UserError(
             f"the bundle is deployed, but its modules are not loaded: {error.cause}", fix
         ) from None

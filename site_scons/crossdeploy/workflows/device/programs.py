@@ -46,7 +46,7 @@ def run_tests(plan: BundlePlan, transport: Transport, bundle: str) -> Iterator[s
             yield test
     if failures:
         raise ProgramFailed(
-            "\n  ".join(failures), "mend what it reports; 'scons run program=' runs it by itself"
+            "\n  ".join(failures), "run the test alone with 'scons run program=NAME', or under 'scons debug'"
         )
 
 
@@ -56,7 +56,7 @@ def run_shipped(plan: BundlePlan, transport: Transport, command: Sequence[str]) 
     place = posixpath.normpath(name) if "/" in name else f"bin/{name}"
     if place.startswith(("/", "..")) or not (plan.folder / place).is_file():
         programs = [file.name for file in plan.folder.glob("bin/*")]
-        fix = suggest(name, programs) if programs else "give one to Bundle(programs=...)"
+        fix = suggest(name, programs) if programs else "add it to Bundle(programs=...) in the SConstruct"
         raise UserError(f"{plan.name} has no program '{name}'", fix)
     bundle = trial_copy(plan, transport, plan.folder)
     if transport.remote:
@@ -69,4 +69,5 @@ def run_shipped(plan: BundlePlan, transport: Transport, command: Sequence[str]) 
     if status:
         # The device's shell reports a signal as 128 more than it.
         ending = process.ending(128 - status if 128 < status < 160 else status)
-        raise ProgramFailed(f"on {transport.name}, {name} {ending}", "see what it printed above")
+        fix = "check its args= against what it printed above; to find a crash, use 'scons debug'"
+        raise ProgramFailed(f"on {transport.name}, {name} {ending}", fix)

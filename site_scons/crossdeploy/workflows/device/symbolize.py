@@ -50,8 +50,8 @@ def symbolize(log: Path, archives: Sequence[Path]) -> str:
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
         places = _look_up(set(frames.values()), archives, Path(scratch))
     if not places:
-        fix = f"name the {SUFFIX} of the very build that crashed with symbols=FILE"
-        raise UserError(f"none of the {len(frames)} frames is in the symbols that are here", fix, shown(log))
+        fix = f"name the {SUFFIX} of the build that crashed with symbols=FILE"
+        raise UserError(f"none of the {len(frames)} frames matches the symbol files", fix, shown(log))
     for number, frame in frames.items():
         lines[number] += "".join(f"\n        {place}" for place in places.get(frame, ()))
     return "\n".join(lines)

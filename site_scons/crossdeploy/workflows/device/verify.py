@@ -127,7 +127,9 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verification:
                     loader = str(load_everything(device, plan.board, folder, bundle))
                     tests.extend(run_tests(plan, device, bundle))
                 elif plan.spec.tests:
-                    raise UserError(f"{device.name} cannot run the bundle's tests", "use ssh or adb")
+                    raise UserError(
+                        f"{device.name} cannot run the bundle's tests", "use device=ssh://HOST or device=adb"
+                    )
         except ProgramFailed as error:
             if device.emulated and (library := _board_library_missed(folder, error.cause)):
                 fix = "give the board a 'sysroot' that has it, or name the board itself with device="

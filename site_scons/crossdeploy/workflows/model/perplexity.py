@@ -35,7 +35,9 @@ def plan_perplexity(plan: ModelPlan) -> Built | None:
     if accuracy.tokens and accuracy.text:
         raise UserError("'accuracy' has both 'text' and 'tokens'", "remove one", shown(model.file))
     if given and not given.is_file():
-        raise UserError(f"there is no file {shown(given)}", "check it under 'accuracy'", shown(model.file))
+        raise UserError(
+            f"there is no file {shown(given)}", "check the path under 'accuracy'", shown(model.file)
+        )
     step = Step(
         verb="measure",
         subject=f"{model.name}'s perplexity at {job.precision}" + ", if it has one" * (not given),

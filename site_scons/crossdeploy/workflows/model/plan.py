@@ -69,7 +69,8 @@ def plan_model(model: Model, board: Board, request: Request, catalog: Catalog, s
     precision = request.precision or model.precision or backend.precisions[0]
     if precision not in backend.precisions:
         raise UserError(
-            f"the {name} back end has no {precision}", f"use one of: {', '.join(backend.precisions)}"
+            f"the {name} back end does not support {precision}",
+            f"use one of: {', '.join(backend.precisions)}",
         )
     if model.signature.state and name != "cpu":
         fix = "use backend=cpu; or remove 'state', and pass those tensors as inputs and outputs"

@@ -132,7 +132,8 @@ def _build(
         log = build.communicate()[0].decode(errors="replace")
     if build.returncode:
         raise UserError(
-            f"the build {process.ending(build.returncode)}\n{process.tail(log)}", "mend that first"
+            f"the build {process.ending(build.returncode)}\n{process.tail(log)}",
+            "get the same command to build without 'reproduce' first",
         )
     for line in log.splitlines():
         if line.startswith("fallback:") and changes is _FIRST:

@@ -112,7 +112,7 @@ def _board_findings(store: Store, board: Board, spec: str) -> Iterator[Diagnosis
         if isinstance(device, RunningServer):
             reach(device.spec)
             yield Diagnosis(
-                "ok", board.name, f"{device.name} answers; it has no shell, so no more is checked"
+                "ok", board.name, f"{device.name} answers; it has no shell, so nothing else is checked"
             )
         elif device.emulated:
             yield Diagnosis("ok", board.name, device.name)

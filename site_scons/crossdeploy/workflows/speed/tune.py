@@ -124,7 +124,7 @@ def _race(
     assert default.agreement and rival.agreement
     if not default.agreement.passed:
         cause = f"the untuned model is already wrong on {timer.device.name}: {default.agreement.summary}"
-        raise UserError(cause, "get scons verify to pass first")
+        raise UserError(cause, "run 'scons verify' on this device, and tune once it passes")
     if not rival.agreement.passed:
         terminal.warn(f"a round of tilings gave a wrong answer, and is dropped: {rival.agreement.summary}")
         return dict.fromkeys(picks, 1.0)

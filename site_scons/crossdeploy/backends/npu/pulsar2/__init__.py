@@ -21,7 +21,7 @@ from crossdeploy.provision.store import Store
 
 _SETUP = (
     "unpack AXERA's Pulsar2 package, and set 'backends.pulsar2.command' to its bin/pulsar2;\n"
-    "or set that key to the words that start AXERA's container, as docs/npu.md shows"
+    "or set that key to the command that starts AXERA's container, as docs/npu.md shows"
 )
 _METHODS = {"minmax": "MinMax", "percentile": "Percentile", "entropy": "KL"}
 _START_SECONDS = 300
@@ -85,7 +85,7 @@ def _ask_version(command: tuple[str, ...]) -> tuple[str, str]:
     found = dict(re.findall(r"^(version|commit): *(\S+)", result.stdout, re.MULTILINE))
     if len(found) < 2:
         printed = process.tail(result.stdout + result.stderr)
-        raise UserError(f"'pulsar2 version' told no version and commit\n{printed}".rstrip(), _SETUP)
+        raise UserError(f"'pulsar2 version' printed no version and commit\n{printed}".rstrip(), _SETUP)
     return found["version"], found["commit"]
 
 

@@ -91,7 +91,7 @@ def _checked_offload(work: Work, artifacts: Path) -> Offload:
             texts[0], texts[1], drawing.read_text(errors="replace") if drawing.exists() else ""
         )
     except ValueError as error:
-        raise work.tool.failure(f"left a list of accelerated nodes that makes no sense: {error}") from None
+        raise work.tool.failure(f"wrote an invalid list of accelerated nodes: {error}") from None
     if not offload.subgraphs:
         reasons = [f"{node['operator']} at '{node['layer']}': {node['reason']}" for node in offload.nodes]
         fix = "replace those operators, shorten the deny lists, or use backend=cpu"

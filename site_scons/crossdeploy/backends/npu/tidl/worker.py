@@ -33,7 +33,7 @@ def main() -> None:
         provider_options=[request["options"], {}],
     )
     if provider not in session.get_providers():
-        sys.exit(f"{provider} did not start, and the CPU would have stood in for it")
+        sys.exit(f"{provider} did not start, so the model would have run on the CPU")
     part, names = ("calibration", request["frames"]) if request["compiles"] else ("trials", request["trials"])
     for name in names:
         inputs = {

@@ -37,7 +37,7 @@ def expand_function(call: Call) -> Any:
         text = schema.get_function_with_opset_version(version)
     body.ParseFromString(text)
     if not body.node:
-        raise Unsupported("ONNX defines no steps for it with these attributes")
+        raise Unsupported("ONNX defines no function body for it with these attributes")
     defaults = {
         name: item.default_value for name, item in schema.attributes.items() if item.default_value.type
     }

@@ -194,6 +194,17 @@ def test_sizes_flow_through_other_operators(name):
     Compiled(OTHERS[name]).check()
 
 
+def test_short_last_tiles_and_many_rows():
+    """Each remainder of rows has its tile, with the depth in one block and in several."""
+    compiled = Compiled(
+        "(float[t, 48] x, float[48, 768] W, float[768, 64] W2) => (float[] y) {"
+        "a = MatMul(x, W) b = Relu(a) y = MatMul(b, W2) }"
+    )
+    for length in (*range(1, 20), 64, 65, 300):
+        feed = compiled.feed(t=length)
+        harness.assert_close(compiled.run(feed), harness.reference(compiled.model, feed))
+
+
 def test_sizes_that_do_not_fit_are_errors():
     compiled = Compiled("(float[t, 2] a, float[h, 3] b) => (float[] y) { y = Concat<axis = 1>(a, b) }")
     with pytest.raises(ValueError, match="must be equal"):

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from crossdeploy.compiler.cpu.kernels.code import TirWriter
-from crossdeploy.compiler.cpu.kernels.product import CpuProduct, first_row
+from crossdeploy.compiler.cpu.kernels.code import TirWriter, tile_start
+from crossdeploy.compiler.cpu.kernels.product import CpuProduct
 from crossdeploy.compiler.cpu.kernels.rows import RowReducer
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
 from crossdeploy.compiler.ir.formula import Access, Formula, Instruction
 from crossdeploy.compiler.ir.views import View, join, offset, stride_of
-from crossdeploy.core.sizes import Size, ceil_divide, greatest, minimum, typical
+from crossdeploy.core.sizes import Size, ceil_divide, greatest, maximum, minimum, typical
 
 # Stands for the scores among the loads of the weighting.
 SCORES = Access(-1, (), ())
@@ -57,9 +57,11 @@ class CpuAttention(CpuWork):
     def emit(self, code: TirWriter, tiling: AttentionTiling, formula: Formula) -> None:
         (batches, count, _), width = self.queries.shape, self.keys.shape[2]
         blocks = ceil_divide(count, tiling.rows)
+        # Blocks of a set size could overlap by nearly half, so an open number of rows is shared out evenly.
+        rows = minimum(tiling.rows, count if isinstance(count, int) else ceil_divide(count, blocks))
         cycles = greatest(batches * count * self.depth * formula.width) / 8
         with code.tasks(batches, blocks, cycles=cycles) as (batch, block):
-            start, rows = code.index(first_row(block, tiling.rows, count)), minimum(tiling.rows, count)
+            start = code.index(maximum(tile_start(block, rows, count), 0))
             origin = code.index(batch * count + start)
 
             def kept(dtype: str) -> Access:

@@ -8,17 +8,38 @@ from typing import ClassVar
 import numpy as np
 
 from crossdeploy.compiler.cpu.kernels import tile
-from crossdeploy.compiler.cpu.kernels.code import Expr, TirWriter, convert, tile_start, type_of
+from crossdeploy.compiler.cpu.kernels.code import (
+    Condition,
+    Expr,
+    TirWriter,
+    both,
+    convert,
+    select,
+    tile_start,
+    type_of,
+)
 from crossdeploy.compiler.cpu.kernels.formula import write_held, write_tile
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
 from crossdeploy.compiler.ir.formula import Formula
 from crossdeploy.compiler.ir.views import Axis, View, extent, join, offset
-from crossdeploy.core.sizes import Size, ceil_divide, fixed, greatest, least, maximum, minimum, typical
+from crossdeploy.core.sizes import (
+    Size,
+    bits,
+    ceil_divide,
+    divides,
+    fixed,
+    greatest,
+    least,
+    maximum,
+    minimum,
+    typical,
+)
 
 _PANEL_BYTES = 16 << 10  # of the right operand, kept in the first-level cache while rows pass by
 _CHUNK_BYTES = 256 << 10  # of the left operand, kept in the second-level cache while panels pass by
 _ENOUGH_TASKS = 24
+_MANY_ROWS = 256  # beside which the idle rows of one tile do not matter
 
 
 @dataclass(frozen=True)
@@ -129,6 +150,7 @@ class CpuProduct(CpuWork):
         steps = self.steps(machine)
         blocks, block = _split(steps, tiling.depth)
         height, breadth = tiling.rows, tiling.vectors
+        shorter = _shorter_heights(height, count) if lanes == self.lanes(machine) else []
         tiles, panels = ceil_divide(count, height), ceil_divide(self.width, lanes * breadth)
         chunks, most_tiles = chunks_of(tiles, tiling.chunks)
         loaded = lanes * tile.group_of(machine, self.left_type)
@@ -141,19 +163,30 @@ class CpuProduct(CpuWork):
 
         with code.tasks(batches, *grid, cycles=greatest(batches * tiles * panels) * breadth * each) as place:
             batch, chunk, panel = place if rows_first else (place[0], place[2], place[1])
+            if self.packed and not rows_first and (tall := code.below(self.width, count)) is not False:
+                chunk, panel = _reordered(code, tall, chunk, chunks, panel, panels)
             first, own_tiles = chunk_span(code, chunk, chunks, tiles)
             columns = [
                 code.index(tile_start(panel * breadth + v, kept_lanes, self.width)) for v in range(breadth)
             ]
             matrix = code.index(self.right.offset + offset(self.right.axes[0], batch))
             sum_type = "float32" if self.left_type.startswith("float") else "int32"
-            held = code.scratch(sum_type, most_tiles * height * breadth * kept_lanes) if blocks else None
-            rows = code.index(minimum(height, count))
+            tile_size = height * breadth * kept_lanes
+            held = (
+                code.scratch(sum_type, (most_tiles if blocks else 1) * tile_size)
+                if blocks or shorter
+                else None
+            )
+            # The tiles of a block fetch the next one between them, a little at each step.
+            sharing = max(tiles // tiling.chunks, 1) if isinstance(tiles, int) else maximum(own_tiles, 1)
+            pace = code.index(ceil_divide(step_size, sharing))
 
             with code.loop(extent(blocks)) as turn, code.loop(own_tiles) as index:
-                row = code.index(first_row(first + index, height, count))
+                row = code.index(
+                    (first + index) * height if shorter else first_row(first + index, height, count)
+                )
+                rows = code.index(minimum(height, maximum(count - row, 1) if shorter else count))
                 base = code.index(self.left.offset + offset(self.left.axes[0], batch) + offset(blocks, turn))
-                starts = [code.index(base + at) for at in row_offsets(self.left.axes[1], row, height)]
 
                 def weights(step: Size, opening: bool) -> list[Expr]:
                     if not self.packed:
@@ -161,26 +194,61 @@ class CpuProduct(CpuWork):
                         return [code.load(right, start + column, lanes) for column in columns]
                     start = ((matrix * panels + panel) * extent(steps) + turn * extent(block)) * step_size
                     if most_tiles > 1 and not rows_first and opening:
-                        # The tiles of this block fetch the next one between them, a little at each step.
-                        pace = math.ceil(step_size / max(typical(tiles) // tiling.chunks, 1))
                         ahead = extent(block) * step_size + (index * extent(block) + step) * pace
                         code.prefetch(right, start + ahead)
                     start = code.index(start + step * step_size)
                     return [code.load(right, start + v * loaded, loaded) for v in range(breadth)]
 
-                sums = tile.multiply(code, left, starts, block, weights, breadth, lanes)
-                if kept_lanes < lanes:
-                    sums = [[tile.first_lanes(value, kept_lanes) for value in values] for values in sums]
-                row = code.index(origin + batch * count + row)
+                def sums_at(offsets: Sequence[Size]) -> list[list[Expr]]:
+                    starts = [code.index(base + at) for at in offsets]
+                    sums = tile.multiply(code, left, starts, block, weights, breadth, lanes)
+                    if kept_lanes == lanes:
+                        return sums
+                    return [[tile.first_lanes(value, kept_lanes) for value in values] for values in sums]
+
+                result_row = origin + batch * count + row
                 if held is None:
-                    write_tile(code, formula, sums, rows, row, columns)
+                    sums = sums_at(row_offsets(self.left.axes[1], row, height))
+                    write_tile(code, formula, sums, rows, code.index(result_row), columns)
                     return
-                start = code.index(index * (height * breadth * kept_lanes))
-                add_to_held(
-                    code, held, start, [convert(v, sum_type) for values in sums for v in values], turn
-                )
+                start = code.index(index * tile_size if blocks else 0)
+                for offsets in _fitting_tile(code, self.left.axes[1], row, rows, [height, *shorter]):
+                    values = [convert(value, sum_type) for values in sums_at(offsets) for value in values]
+                    add_to_held(code, held, start, values, turn)
                 with code.when(code.below(extent(blocks) - 2, turn)):
-                    write_held(code, formula, held, start, rows, kept_lanes, row, columns)
+                    write_held(code, formula, held, start, rows, kept_lanes, code.index(result_row), columns)
+
+
+def _shorter_heights(height: int, count: Size) -> list[int]:
+    """The tiles for the last rows, where those are few and the height could not be chosen to suit them."""
+    if isinstance(count, int) or divides(height, count) or typical(count) >= _MANY_ROWS:
+        return []
+    return sorted({math.ceil(height * 2 / 3), math.ceil(height / 3)} - {height}, reverse=True)
+
+
+def _fitting_tile(
+    code: TirWriter, axis: Axis, row: Size, rows: Size, heights: Sequence[int]
+) -> Iterator[list[Size]]:
+    """Yield the offsets of the rows for each height. At run time, the least that holds `rows` is taken."""
+    if len(heights) == 1:
+        yield row_offsets(axis, row, heights[0])
+        return
+    for height, lower in zip(heights, [*heights[1:], 0], strict=True):
+        with code.when(both(code.below(lower, rows), code.below(rows, height + 1))):
+            yield [offset(axis, row + (n if n <= lower else minimum(n, rows - 1))) for n in range(height)]
+
+
+def _reordered(
+    code: TirWriter, tall: Condition, chunk: Size, chunks: Size, panel: Size, panels: Size
+) -> tuple[Size, Size]:
+    """A task's chunk and panel. If the rows turn out to be `tall`, tasks go through the panels first."""
+    task = code.index(panel * chunks + chunk)
+
+    def either(turned: Size, usual: Size, count: Size) -> Size:
+        value = select(tall, *(code.integer(size, bits(task)) for size in (turned, usual)))
+        return code.read_index(value, 0, greatest(count) - 1)
+
+    return either(task // panels, chunk, chunks), either(task % panels, panel, panels)
 
 
 def chunks_of(tiles: Size, chunks: int) -> tuple[Size, int]:

@@ -116,7 +116,9 @@ class TirWriter:
         if not isinstance(value, Expression) or str(value) in self._variables:
             return value
         var, index = self._variable(*bounds(value), bits(value))
-        self._blocks[-1].append(tirx.Bind(var, self.integer(value)))
+        integer = self.integer(value)
+        # With open sizes, TVM would spend most of the compile time on simplifying through the variable.
+        self._blocks[-1].append(tirx.Bind(var, self.let(integer) if self._given else integer))
         return index
 
     def read_index(self, value: Expr, low: int, high: int) -> Size:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ from tvm import tirx
 
 from crossdeploy.compiler.ir.formula import Access, Formula
 from crossdeploy.compiler.ir.views import Shape
-from crossdeploy.core.sizes import Expression, Size, Symbol, symbols_of
+from crossdeploy.core.sizes import Expression, Size, Symbol, substitute, symbol, symbols_of
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,24 @@ class KernelSpec:
 
     @property
     def symbols(self) -> list[Symbol]:
-        """The sizes that it must be told at run time."""
-        return sorted(set(_symbols_in(self)), key=lambda symbol: symbol.name)
+        """The sizes that it must be told at run time, in the order in which they first appear."""
+        return list(dict.fromkeys(_symbols_in(self)))
+
+    @property
+    def key(self) -> object:
+        """Equal for kernels that differ only in the names of their `symbols`."""
+        places = {each: symbol(f"#{n}", *each.bounds, each.typical) for n, each in enumerate(self.symbols)}
+        return _renamed(self, places) if places else self
+
+
+def _renamed(value: object, places: Mapping[Symbol, Size]) -> object:
+    if isinstance(value, Expression):
+        return substitute(value, places.__getitem__)
+    if isinstance(value, tuple):
+        return tuple(_renamed(item, places) for item in value)
+    if dataclasses.is_dataclass(value):
+        return type(value), _renamed(tuple(vars(value).values()), places)
+    return value
 
 
 def _symbols_in(value: object) -> Iterator[Symbol]:

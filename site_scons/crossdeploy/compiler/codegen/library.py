@@ -43,7 +43,7 @@ class KernelLibrary(ABC):
         self.calls: dict[relax.Var, KernelCall] = {}
         self.weights: WeightsFile | None = None  # without it, weights stay among the constants
         self._choose = choose
-        self._names: dict[KernelSpec, tvm.ir.GlobalVar] = {}
+        self._names: dict[object, tvm.ir.GlobalVar] = {}
 
     @abstractmethod
     def tilings(self, work: KernelWork) -> Iterator[Any]:
@@ -67,10 +67,10 @@ class KernelLibrary(ABC):
         weights: Sequence[str] = (),
     ) -> relax.VarBinding:
         """Run `kernel`. Its output is a new tensor, or `into` updated."""
-        if kernel not in self._names:
+        if (key := kernel.key) not in self._names:
             text = f"{kernel.kind}_{len(self._names)}"
-            self._names[kernel] = self.add(text, self.function(text, kernel))
-        name, output = self._names[kernel], kernel.parameters[-1]
+            self._names[key] = self.add(text, self.function(text, kernel))
+        name, output = self._names[key], kernel.parameters[-1]
         ty = relax.TensorType([self.sizes.expression(size) for size in output.shape], output.dtype)
         arguments = [
             *(map(self.weights.take, values) if self.weights else values),

@@ -1,8 +1,10 @@
 """A slice of the differential run, and the cases that once showed a fault."""
 
+import numpy as np
+import onnx.parser
 import pytest
 
-from compiler.differential import cases, judging
+from compiler.differential import cases, judging, pipeline
 from compiler.differential.recipes import RECIPES
 from crossdeploy.compiler.frontend.importer import supported_operators
 
@@ -27,6 +29,17 @@ def test_a_slice_of_the_long_run(name):
 def test_cases_that_once_showed_a_fault(name):
     result = judging.judge(name)
     assert result["outcome"] == "passed", result["detail"]
+
+
+def test_pad_takes_int32_axes_with_pads_from_the_data():
+    """ONNX Runtime does not load this, though the standard allows it."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["": 20]> g (float[2, 5] x, int64[2] pads) => (float[a, b] y)
+        <int32[1] axes = {-1}> { y = Pad(x, pads, , axes) }"""
+    )
+    x = np.arange(10, dtype=np.float32).reshape(2, 5)
+    (y,), _ = pipeline.run(model, {"x": x, "pads": np.array([1, 2])})
+    np.testing.assert_array_equal(y, np.pad(x, [(0, 0), (1, 2)]))
 
 
 def test_every_operator_that_we_claim_has_a_recipe():

@@ -31,6 +31,9 @@ def _pad(call: Call) -> Any:
         return x.apply(
             "Pad", pads, fill.cast(x.dtype), axes, mode=mode
         )  # as ONNX's converter leaves that form
+    if axes and axes.dtype == np.int32 and pads.constant is None:
+        # The node may be kept, and ONNX's shape inference reads its axes only as int64.
+        return x.apply("Pad", pads, fill, axes.cast(np.int64), mode=mode)
     constant_fill = fill is None or (fill.constant is not None and not fill.rank)
     if mode == "constant" and not axes and constant_fill and (pads.array >= 0).all():
         return NotImplemented

@@ -1,6 +1,6 @@
 // The C API, as one unit: each file by itself would parse and instantiate the same templates
 // again, which takes over twice as long.
-// Only the last files run inside a kernel's loops. The others are optimised for size.
+// Only the last files run for each kernel. The others are optimised for size.
 // clang-format off
 #ifdef __clang__
 #pragma clang attribute push(__attribute__((minsize)), apply_to = function)
@@ -16,7 +16,6 @@
 #include "api/cores.cc"
 #include "api/cpu_features.cc"
 #include "api/engine.cc"
-#include "api/gpu.cc"
 #include "api/handle.cc"
 #include "api/log.cc"
 #include "api/model.cc"
@@ -25,5 +24,6 @@
 #pragma clang attribute pop
 #endif
 
+#include "api/gpu.cc"
 #include "api/thread_pool.cc"
 #include "api/workspace.cc"

@@ -103,6 +103,7 @@ class GpuKernels final : public ffi::ModuleObj {
     }
     int next = 0;
     std::vector<cd_gpu_argument> arguments;
+    arguments.reserve(kernel.types.size());
     for (const DLDataType type : kernel.types) arguments.push_back(Convert(type, given[next++]));
     cd_gpu_launch launch{index, arguments.data(), arguments.size(), {1, 1, 1}, {1, 1, 1}};
     for (const int place : kernel.sizes) {

@@ -1,5 +1,5 @@
-// TVM forces its small functions inline. No hot loop of ours is in C++ that calls them, so each
-// unit includes this first and leaves the choice to the compiler: less code, and compiled sooner.
+// TVM forces its small functions inline. Each unit includes this first and leaves the choice to the
+// compiler: code that is optimised for size is then smaller, and compiled sooner.
 #include <tvm/ffi/base_details.h>
 
 #undef TVM_FFI_INLINE

@@ -32,7 +32,7 @@ def own_package(project):
 def miniature(project):
     """For tests of the build itself, which need many clean builds. Adds the board `mini`."""
     runtime = own_package(project) / "runtime"
-    for pattern in ("tvm/*.cc", "api/*.cc", "server/*.cc", "runner/*.c"):
+    for pattern in ("tvm/*.cc", "api/*.cc", "server/*.cc", "runner/*.c", "libcxx/library.cc"):
         for file in runtime.glob(pattern):
             file.unlink()
     (runtime / "library.cc").write_text('#include "api/answer.cc"\n')

@@ -69,8 +69,9 @@ class Compiler:
     static_parts: tuple[str, ...] = ()  # what it links into every C++ output, for the SBOM
     license: str = ""  # of the runtime libraries, as an SPDX expression
     license_files: Mapping[str, Pinned] = field(default_factory=dict)
-    # It builds its own C++ library at the first link, so the probe is slow and runs beside the compiles.
-    builds_own_library: bool = False
+    builds_own_library: bool = False  # its C++ library, at the first link, which is slow
+    # For compiling runtime/libcxx/, which the runtime then links in place of that library.
+    libcxx_flags: tuple[Word, ...] = ()
     sysroot: Sysroot | None = field(default=None, compare=False)  # it counts through the flags that name it
 
     def wrapper(self, tool: str, *more: str) -> Path:

@@ -1,4 +1,4 @@
-"""Tries a toolchain on a few lines of C++20, so that a wrong one is explained before the long build."""
+"""Tries a toolchain on a few lines of C or C++20, so that a wrong one is explained before the long build."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.native.commands import Word, run_compiler
 
 OUTPUT = "probe"
-_PROGRAM = """
+_C_PROGRAM = "int main(void) { return 0; }\n"
+_CXX_PROGRAM = """
 #if __cplusplus < 202002L
 #error "C++20 is needed"
 #endif
@@ -29,7 +30,7 @@ def probe(
     out: Path, argv: Sequence[Word], env: Mapping[str, Word], toolchain: str, arch: str, float_abi: str
 ) -> None:
     try:
-        run_compiler(out, argv, env, {"probe.cc": _PROGRAM})
+        run_compiler(out, argv, env, {"probe.c": _C_PROGRAM, "probe.cc": _CXX_PROGRAM})
     except UserError as error:
         # Only the errors count: the trail of includes before any warning may name <concepts> too.
         errors = [line for line in error.cause.splitlines() if "error" in line]
@@ -37,7 +38,7 @@ def probe(
             cause = f"the toolchain {toolchain} is too old: TVM's runtime needs C++20"
             fix = "use GCC 11, Clang 14 or NDK r27 or later; or 'toolchain: zig' with the same sysroot"
         else:
-            cause = f"the toolchain {toolchain} cannot build a small C++ program for {arch}"
+            cause = f"the toolchain {toolchain} cannot build a small program for {arch}"
             fix = "check that it and the sysroot are for this board, with the C and C++ development files"
         raise UserError(f"{cause}\n    {error.cause}", fix) from None
     made = read_elf(out / OUTPUT)

@@ -97,6 +97,7 @@ class Workshop:
             "env": self.compiler.env,
             "warning": self._warning(product),
         }
+        needs_cxx_library = product.has_cxx and self.compiler.builds_own_library
         step = Step(
             verb="link",
             subject=f"{product.file} ({where})",
@@ -104,7 +105,7 @@ class Workshop:
             function="crossdeploy.native.static_links:link_product",
             arguments=arguments,
             cacheable=False,  # like its objects
-            after=(self.runtime.probe,),
+            after=(self.runtime.cxx_probe if needs_cxx_library else self.runtime.probe,),
         )
         return step / product.file
 

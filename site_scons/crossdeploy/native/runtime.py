@@ -30,6 +30,8 @@ _WHEELS = {"tvm": "apache-tvm", "tvm_ffi": "apache-tvm-ffi"}
 _TVM_ALONE = ("tvm/runtime.cc", "tvm/ffi.cc")
 _LIBRARY_UNITS = (*_TVM_ALONE, "library.cc", "api/image.cc")
 _RPC_UNIT = "tvm/rpc.cc"
+_LIBCXX = "libcxx/"
+_UNWINDER = "-lunwind"
 _PROGRAM_UNITS = {"tvm_rpc": "server/main.c", "model_run": "runner/*.c"}
 _INCLUDE = re.compile(r'#\s*include\s*["<]([^">]+)[">]')
 
@@ -42,6 +44,8 @@ class Runtime:
     programs: tuple[Built, ...]
     units: tuple[Step, ...]
     probe: Step
+    cxx_probe: Step  # for the user's C++, which may first need the toolchain to build its library
+    libcxx: tuple[Word, ...]  # what our own C++ links in place of the toolchain's library, if anything
     licenses: tuple[tuple[Built, str], ...]  # of what its programs hold, with their names in the bundle
     where: str  # its architecture and toolchain, for people
     stack_guard: tuple[Built, ...] = ()  # objects that a link of hardened code needs
@@ -68,7 +72,11 @@ def runtime_flags() -> tuple[Word, ...]:
         package, _, inside = folder.partition("/")
         flags += ["-isystem", wheel_folder(package) / inside]
     flags += [("-ffile-prefix-map=", wheel_folder(package), f"={package}") for package in _WHEELS]
-    return (*flags, ("-ffile-prefix-map=", own, "=runtime"))
+    return (*flags, _own_prefix_map())
+
+
+def _own_prefix_map() -> Word:
+    return ("-ffile-prefix-map=", Pinned(SOURCES, "runtime"), "=runtime")
 
 
 @functools.cache
@@ -117,6 +125,12 @@ def _own_headers(source: Path) -> list[Path]:
     return list(map(_as_path, files[1:]))
 
 
+def _unit_flags(name: str, compiler: Compiler) -> tuple[Word, ...]:
+    if name.startswith(_LIBCXX):
+        return (*compiler.libcxx_flags, "-DNDEBUG", "-fvisibility=hidden", "-w", _own_prefix_map())
+    return (*runtime_flags(), *(("-w",) if name in _TVM_ALONE else ("-Wall", "-Wextra")))
+
+
 def plan_runtime(
     compiler: Compiler,
     board: Board,
@@ -129,7 +143,11 @@ def plan_runtime(
     recipe = Recipe(compiler, request.variant)
     where = f"{board.arch.name}, {compiler.name}"
     folder = request.build_dir / "runtime" / f"{board.arch.name}-{compiler.kind}-{variant_name(recipe)}"
-    probe = _plan_probe(recipe, board, folder, where, after)
+    cxx_probe = _plan_probe(recipe, board, folder, where, after, cxx=True)
+    probe = (
+        _plan_probe(recipe, board, folder, where, after, cxx=False) if compiler.libcxx_flags else cxx_probe
+    )
+    # A toolchain that builds libraries at its first link does so beside the compiles.
     first = after if compiler.builds_own_library else (*after, probe)
     units: list[Built] = []
     licenses: list[tuple[Built, str]] = []
@@ -138,14 +156,17 @@ def plan_runtime(
         made = []
         for source in (file for pattern in patterns for file in sorted(SOURCES.glob(pattern))):
             name = source.relative_to(SOURCES).as_posix()
-            flags = (*runtime_flags(), *(("-w",) if name in _TVM_ALONE else ("-Wall", "-Wextra")))
+            flags = _unit_flags(name, compiler)
             if name == decoder.UNIT:
                 stb = decoder.plan_decoder(store, request.build_dir)
                 flags = (*flags, "-isystem", stb / "")
                 licenses.append((stb / decoder.LICENSE, decoder.LICENSE_IN_BUNDLE))
             subject, headers = f"runtime/{name} ({where})", _own_headers(source)
             unit = folder / name.replace("/", "-")
-            made.append(compile_step(recipe, unit, subject, source, flags, headers, request.launcher, first))
+            last = ("-Os",) if name.startswith(_LIBCXX) else ()
+            made.append(
+                compile_step(recipe, unit, subject, source, flags, headers, request.launcher, first, last)
+            )
         units.extend(made)
         return made
 
@@ -154,15 +175,12 @@ def plan_runtime(
     guard = objects("board/stack_guard.c") if is_hidden else []
     exports = ("-Wl,-z,defs",) if request.variant != "asan" else ()
     serves = "tvm_rpc" not in omit
-    words: list[Word] = [
-        *objects(*([_RPC_UNIT] if serves else []), *_LIBRARY_UNITS),
-        *guard,
-        *exports,
-        "-Wl,-rpath,$ORIGIN",
-    ]
+    own = objects(*([_RPC_UNIT] if serves else []), *_LIBRARY_UNITS)
+    libcxx: tuple[Word, ...] = (*objects(f"{_LIBCXX}*.cc"), _UNWINDER) if compiler.libcxx_flags else ()
+    words: list[Word] = [*own, *libcxx, *guard, *exports, "-Wl,-rpath,$ORIGIN"]
     words += ["-Xlinker", "--version-script", "-Xlinker", SOURCES / "exports.map"]
     linked = folder if serves else folder / "without-rpc"
-    library = link_step(recipe, linked / "library", LIBRARY, where, words, True, (probe,))
+    library = link_step(recipe, linked / "library", LIBRARY, where, words, not libcxx, (probe,))
     programs = tuple(
         link_step(
             recipe, linked / name, name, where, [*objects(pattern), *guard, library, RUN_PATH], False, ()
@@ -179,6 +197,8 @@ def plan_runtime(
         programs=programs,
         units=steps,
         probe=probe,
+        cxx_probe=cxx_probe,
+        libcxx=libcxx,
         licenses=tuple(licenses),
         where=where,
         stack_guard=tuple(guard),
@@ -198,11 +218,14 @@ def _plan_environment(
     return compile_step(recipe, unit, f"runtime/{name} ({where})", SOURCES / name, flags, (), "", after)
 
 
-def _plan_probe(recipe: Recipe, board: Board, folder: Path, where: str, after: tuple[Step, ...]) -> Step:
+def _plan_probe(
+    recipe: Recipe, board: Board, folder: Path, where: str, after: tuple[Step, ...], *, cxx: bool
+) -> Step:
     compiler = recipe.compiler
     flags = [flag for flag in recipe.compile_flags if flag != "-O0"]
+    source = ["-std=gnu++20", ".scratch/probe.cc"] if cxx else [".scratch/probe.c", _UNWINDER]
     arguments = {
-        "argv": recipe.link_command("probe", ["-std=gnu++20", *flags, ".scratch/probe.cc"], cxx=True),
+        "argv": recipe.link_command("probe", [*flags, *source], cxx),
         "env": compiler.env,
         "toolchain": f"{compiler.kind} {compiler.version}",
         "arch": board.arch.name,
@@ -211,12 +234,13 @@ def _plan_probe(recipe: Recipe, board: Board, folder: Path, where: str, after: t
     subject, slow_because = f"the toolchain ({where})", ""
     if compiler.builds_own_library:
         subject += "; slow the first time"
-        slow_because = "it builds its C++ library, once for each architecture"
+        library = "C++ library" if cxx else "support libraries"
+        slow_because = f"it builds its {library}, once for each architecture"
     function = "crossdeploy.native.probe:probe"
     return Step(
         verb="probe",
         subject=subject,
-        folder=folder / "probe",
+        folder=folder / ("probe" if cxx else "probe-c"),
         function=function,
         arguments=arguments,
         after=after,
@@ -272,6 +296,8 @@ def plan_accelerator(
         own /= runtime.environment.step.folder.name
     words += [*runtime.stack_guard, *libraries, runtime.library, "-Wl,-rpath,$ORIGIN"]
     cxx = any(source.suffix != ".c" for source in sources)
+    if cxx and runtime.libcxx:
+        words, cxx = [*words, *runtime.libcxx], False
     return link_step(recipe, own / "library", file, runtime.where, words, cxx, first)
 
 

@@ -83,7 +83,7 @@ class Recipe:
 def unit_words(
     recipe: Recipe, source: os.PathLike[str], flags: Sequence[Word], last: Sequence[Word] = ()
 ) -> list[Word]:
-    """`last` are the user's flags, which win over ours."""
+    """`last` are flags, such as the user's, that win over the variant's."""
     standard = "-std=gnu11" if Path(source).suffix == ".c" else "-std=gnu++20"
     return [standard, *flags, *recipe.compile_flags_before(last), "-c", source, "-o", "unit.o", *last]
 
@@ -106,9 +106,10 @@ def compile_step(
     headers: Sequence[Path],
     launcher: str,
     after: tuple[Step, ...],
+    last: Sequence[Word] = (),
 ) -> Built:
     """`headers` are those that can change. Pinned ones count through the flags that name their folders."""
-    words = unit_words(recipe, source, flags)
+    words = unit_words(recipe, source, flags, last)
     arguments = unit_arguments(recipe.compiler, source, words, launcher) | {"headers": headers}
     function = "crossdeploy.native.commands:compile_unit"
     step = Step(

@@ -15,6 +15,17 @@ from crossdeploy.native.compiler import Aim, Compiler, ask
 from crossdeploy.provision.store import Store
 
 _NEON = {"armv7": ("-mcpu=generic+v7a+neon",)}
+# runtime/libcxx/ names source files of this version. Any other builds its whole C++ library instead.
+_KNOWN_VERSION = "0.17.1"
+_LIBCXX_FLAGS = (
+    "-std=gnu++23",
+    "-D_LIBCPP_BUILDING_LIBRARY",
+    "-D_LIBCXXABI_BUILDING_LIBRARY",
+    "-D_LIBCPP_DISABLE_VISIBILITY_ANNOTATIONS",
+    "-D_LIBCXXABI_DISABLE_VISIBILITY_ANNOTATIONS",
+    "-DLIBCXX_BUILDING_LIBCXXABI",
+    "-DHAVE___CXA_THREAD_ATEXIT_IMPL",
+)
 _LICENSES = {
     "zig": "LICENSE",
     "libcxx": "lib/libcxx/LICENSE.TXT",
@@ -55,7 +66,15 @@ def describe(aim: Aim) -> Compiler:
         compile_flags += [word for folder in aim.sysroot.include_folders for word in ("-idirafter", folder)]
         link_flags += [("-L", folder) for folder in aim.sysroot.library_folders]
     target = f"{board.arch.gnu_triple}.{glibc}"
-    return _compiler(aim, target, _LICENSES, tuple(compile_flags), tuple(link_flags))
+    compiler = _compiler(aim, target, _LICENSES, tuple(compile_flags), tuple(link_flags))
+    if compiler.version != _KNOWN_VERSION:
+        return compiler
+    return dataclasses.replace(compiler, libcxx_flags=_libcxx_flags(_folder(aim)))
+
+
+def _libcxx_flags(folder: Pinned) -> tuple[Word, ...]:
+    sources = [("-I", folder / f"lib/{name}/src") for name in ("libcxx", "libcxxabi")]
+    return (*_LIBCXX_FLAGS, *sources, ("-ffile-prefix-map=", folder, "=zig"))
 
 
 def describe_static(aim: Aim) -> Compiler:

@@ -101,7 +101,7 @@ class Assembly:
         # First, so that a vendor's licence is asked for before the runtime's parts are downloaded.
         objects = {plan.model.name: plan.objects for plan in self.models}
         runtime = plan_runtime(tools.runtime, board, request, store, self.after, self.spec.omit & {"tvm_rpc"})
-        packages = plan_packages(board, tools, request, store, runtime.probe)
+        packages = plan_packages(board, tools, request, store, runtime.cxx_probe)
         parts = find_backend(self.backend).parts(
             Site(board=board, tools=tools, runtime=runtime, request=request, store=store)
         )

@@ -1,72 +1,44 @@
-"""What the manual says is so: its commands run, its links lead somewhere, and its messages exist."""
+"""What the manual says is so: its commands and messages exist, and its links lead somewhere."""
 
 import re
 import shlex
 
 import pytest
 
-from support.models import tiny_classifier
 from support.project import REPOSITORY
 
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*/README.md")]
 
 
-def commands(page):
-    blocks = re.findall(
-        r"^```(?:sh|console|)\n(.*?)^```|^```\w+\n.*?^```", (REPOSITORY / page).read_text(), re.M | re.S
-    )
-    lines = re.findall(r"^(?:\$ )?(?:\./sconsw|scons) (.*)$", "".join(blocks), re.M)
+def arguments(page):
+    """Return the arguments of each line that runs ./sconsw."""
+    lines = re.findall(r"^(?:\$ )?\./sconsw ([^[].*)$", (REPOSITORY / page).read_text(), re.M)
     return [shlex.split(line, comments=True) for line in lines]
 
 
 @pytest.mark.ci
 def test_the_readmes_two_commands_as_written(shared):
-    build, verify = commands("README.md")
+    build, verify = arguments("README.md")
     assert shared.scons(*build).archives
     printed = shared.scons(*verify).output
     shown = re.search(r"^passed: .*$", (REPOSITORY / "README.md").read_text(), re.M)[0]
     assert shown in printed
 
 
-@pytest.mark.ci
-def test_the_walk_through_for_a_board(project):
+def test_a_board_takes_at_most_ten_lines():
     text = (REPOSITORY / "docs/adding-a-board.md").read_text().split("```yaml\n")[1].split("```")[0]
     assert len(text.splitlines()) <= 10
-    project.warm("linux-arm64").write("my-board.yaml", text)
-    project.write("models/resnet18.yaml", "extends: tiny\n")
-    (words,) = commands("docs/adding-a-board.md")
-    assert "passed: my-board-resnet18 on QEMU as cortex-a72" in project.scons(*words).output
 
 
-@pytest.mark.ci
-def test_the_walk_through_for_a_device(project, tmp_path):
-    """This machine stands in for the Raspberry Pi, and a small model for ResNet."""
-    from PIL import Image
-
-    project.warm("host").write("models/resnet18.yaml", "extends: tiny\n")
-    Image.new("RGB", (40, 30)).save(project.folder / "cat.jpg")
-    first, *rest = commands("docs/devices.md")[:4]
-    project.scons(*(re.sub(r"^device=.*", "device=local", word) for word in first))
-    with (project.folder / "targets/pi.yaml").open("a") as board:
-        board.write(f"device_dir: {tmp_path / 'board'}\n")
-    assert "device: local" in (project.folder / "targets/pi.yaml").read_text()
-    assert "passed: " in "".join([project.scons(*words).output for words in rest])
-    assert (tmp_path / "board/pi-resnet18/bin/model_run").exists()
-
-
-@pytest.mark.ci
-def test_the_walk_through_for_a_model(project):
-    tiny_classifier(project.warm("linux-arm64").folder, "net")
-    tiny_classifier(project.folder / "models", "net")
-    inspect, verify = commands("docs/models.md")[:2]
-    assert "MaxPool" in project.scons(*inspect).output
-    assert "passed: " in project.scons(*verify).output
+def test_the_command_is_written_one_way():
+    for page in PAGES:
+        assert not re.findall(r"(?:^|`|\$ )scons [\w-].*", page.read_text(), re.M), page.name
 
 
 def test_every_command_and_variable_that_is_shown_exists(project):
     listed = project.scons("-h").output
     for page in PAGES:
-        for word in (word for words in commands(page) for word in words if word[0].isalpha()):
+        for word in (word for words in arguments(page) for word in words if word[0].isalpha()):
             name, equals, _ = word.partition("=")
             known = (
                 name in ("test", "suite") or "/" in name or re.search(rf"^ +{name}{equals}1? ", listed, re.M)

@@ -25,7 +25,7 @@ def installed(tmp_path_factory):
 def test_the_manuals_sconstruct_as_written(project, installed):
     """A library of one function stands in for libjpeg; examples/camera uses Debian's."""
     project.warm("linux-arm64").package_path = installed
-    manual = (REPOSITORY / "docs/python.md").read_text()
+    manual = (REPOSITORY / "docs/programs.md").read_text()
     project.write("SConstruct", manual.split("```python\n")[1].split("```")[0])
     project.write("export.py", "import shutil, sys\nshutil.copy('models/tiny.onnx', sys.argv[1])\n")
     project.write("camera.cc", 'extern "C" int jpeg_status();\nint main() { return jpeg_status(); }\n')

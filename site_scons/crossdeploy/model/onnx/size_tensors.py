@@ -36,7 +36,7 @@ class SizeTensors:
         self._sources: dict[str, tuple[Value, int, Size]] = {}  # a tensor, an axis, and the size along it
         self._elements: dict[str, tuple[Value, int]] = {}
         self._computed: dict[object, str] = {}
-        self._read: dict[tuple[str, int], list[Size]] = {}
+        self._read: dict[tuple[str, int] | Size, list[Size]] = {}
 
     def note_shape(self, value: Value) -> None:
         """Remember which symbols this tensor's shape gives away."""
@@ -51,6 +51,16 @@ class SizeTensors:
                 self.table.declare("found", 0, greatest) if n is None else n for n in value.dims
             )
             self.note_shape(value)
+
+    def rename(self, value: Value, axis: int) -> Value:
+        """Give a new tensor's size a symbol of its own, in place of a long sum."""
+        size = value.shape[axis]
+        if len(sizes.terms_of(size)) > 1:
+            if size not in self._read:
+                self._read[size] = [self.table.declare("total", *sizes.bounds(size), sizes.typical(size))]
+            value.dims = (*value.shape[:axis], *self._read[size], *value.shape[axis + 1 :])
+            self.note_shape(value)
+        return value
 
     def tensors_behind(self, node: onnx.NodeProto) -> Iterator[str]:
         """Yield the tensors that define the symbols in the shapes of a node's results."""

@@ -23,6 +23,7 @@ from crossdeploy.model.onnx.values import Unsupported, Value, concatenate
 
 _BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
     LessOrEqual Max Min Mod Mul Or Pow PRelu Sub Where Xor"""
+_MOST_FOUND_SIZES = 5  # that the data decides, in one Concat
 
 
 def _shaped(x: Value, shape: Sequence[Size]) -> Value:
@@ -288,7 +289,17 @@ def _concat(call: Call) -> Any:
         return concatenate(parts, axis)
     columns = list(zip(*(x.shape for x in parts), strict=True))
     shapes = ([size if n == axis else _agreed(*columns[n]) for n, size in enumerate(x.shape)] for x in parts)
-    return _again(call, list(map(_shaped, parts, shapes)))
+    parts = list(map(_shaped, parts, shapes))
+    found = {symbol.name for size in columns[axis] for symbol in sizes.symbols_of(size)}
+    if min(len(parts), len(found - call.graph.sizes.table.given)) <= _MOST_FOUND_SIZES:
+        return _again(call, parts)
+    # A detector joins what it found for each class. That sum would be in every later kernel and shape.
+    while len(parts) > 1:
+        groups = [
+            parts[start : start + _MOST_FOUND_SIZES] for start in range(0, len(parts), _MOST_FOUND_SIZES)
+        ]
+        parts = [call.graph.sizes.rename(concatenate(g, axis), axis) if g[1:] else g[0] for g in groups]
+    return parts[0]
 
 
 def _with_size(x: Value, axis: int, size: Size) -> Value:

@@ -24,6 +24,7 @@ from crossdeploy.compiler.frontend.open_shapes import OpenShapes
 from crossdeploy.compiler.frontend.outputs import static_shape
 from crossdeploy.compiler.frontend.random_numbers import RandomNumbers
 from crossdeploy.compiler.frontend.shape_arithmetic import Sizes
+from crossdeploy.compiler.frontend.size_parameters import order_size_parameters
 from crossdeploy.compiler.frontend.value_ranges import ValueRanges
 from crossdeploy.config.model import Function
 from crossdeploy.core.sizes import Size
@@ -75,6 +76,7 @@ def _cannot_compile(inputs: list[Any]) -> Unsupported:
 
 class Importer:
     def __init__(self, model: onnx.ModelProto, converters: Mapping[str, Function]) -> None:
+        order_size_parameters()
         self.opset = opsets_of(model)[""]
         self.problems = problems_of(model)
         self.custom = converters

@@ -169,7 +169,7 @@ def test_a_new_model_file_offers_ranges_that_work(tmp_path):
     assert model_steps.plan(file).model.signature.open_names() == ["h", "w"]
 
 
-def test_a_bundle_is_checked_verified_run_and_profiled_at_other_sizes(project):
+def test_a_bundle_is_checked_verified_run_profiled_and_tuned_at_other_sizes(project):
     picture(project.folder / "models", "dims: {h: {max: 33, typical: 16}, w: {max: 40, step: 4, typical: 8}}")
     np.save(project.folder / "x.npy", np.ones((3, 7, 12), np.float32))
     common = ("target=host", "model=picture")
@@ -178,6 +178,7 @@ def test_a_bundle_is_checked_verified_run_and_profiled_at_other_sizes(project):
     assert "y: float32 [1, 4, 4, 6]" in project.scons("run", *common, "input=x.npy").output
     assert "median" in project.scons("bench", *common, "input=x.npy", "repeat=2").output
     assert "in all" in project.scons("profile", *common, "input=x.npy", "repeat=1").output
+    assert "kernels are faster" in project.scons("tune", *common, "input=x.npy", "budget=1").output
     report = project.scons("inspect", *common).output
     assert "[1, 3, h, w]" in report
     assert "4 to 40 in steps of 4" in report

@@ -11,6 +11,7 @@ SUMMARY = "Search for faster kernels on the device, and record them beside the m
 VARIABLES = (
     Variable("budget", "Seconds of searching for each model. Another run goes on from there", "600"),
     THREADS,
+    Variable("input", "As for run: the inputs to time it on. Default: the bundle's sample"),
 )
 
 
@@ -18,7 +19,8 @@ def plan(session: Session) -> CommandJob:
     budget = session.values.integer("budget", 1)
 
     def work(timer: Timer) -> None:
-        terminal.say(f"{timer.model.model.name} on {timer.device.name}: {tune(timer, budget)}")
+        outcome = tune(timer, budget, session.values["input"])
+        terminal.say(f"{timer.model.model.name} on {timer.device.name}: {outcome}")
 
     job = timed_job(session, "tune", work)
     for model in session.bundle().models:

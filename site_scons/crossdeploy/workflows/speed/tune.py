@@ -8,8 +8,10 @@ and only those that win again are recorded. A tracker's boards each take a round
 from __future__ import annotations
 
 import dataclasses
+import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +23,7 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json_or_none, write_json
 from crossdeploy.core.locations import SHIPPED, shown
 from crossdeploy.device.rpc import RunningServer
+from crossdeploy.workflows.device.run import input_files
 from crossdeploy.workflows.model.plan import ModelPlan
 from crossdeploy.workflows.speed.timing import Timer, Variant
 
@@ -61,10 +64,23 @@ def refuse_installed(model: ModelPlan, project: Path) -> None:
         )
 
 
-def tune(timer: Timer, seconds: int) -> Outcome:
+def tune(timer: Timer, seconds: int, inputs: str = "") -> Outcome:
     """Start no round after `seconds`. Each finished round is noted, so an interrupted search goes on."""
+    with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
+        files = input_files(timer.model, inputs, Path(scratch))
+        if timer.model.job.splits and timer.shapes(files) != timer.shapes():
+            raise UserError(
+                "an accelerator has other kernels for each size, and only the sample's can be tuned",
+                "leave input= out, and give the model file a 'sample' of that size",
+            )
+        return _search(timer, seconds, files)
+
+
+def _search(timer: Timer, seconds: int, files: Sequence[Path]) -> Outcome:
     default = timer.build("default", {})
-    subject = data_digest([file_digest(default.library), timer.device.name, timer.threads])
+    subject = data_digest(
+        [file_digest(default.library), timer.device.name, timer.threads, timer.shapes(files)]
+    )
     notes = timer.model.job.folder / f"tuning-{subject[:12]}.json"
     ratios: Ratios = defaultdict(dict, read_json_or_none(notes) or {})
 
@@ -84,7 +100,7 @@ def tune(timer: Timer, seconds: int) -> Outcome:
 
     def play(slot: int, picks: dict[str, str]) -> dict[str, float]:
         # Each board times the default too, since no two are equally warm.
-        return _race(timer, dataclasses.replace(default), picks, _RUNS, slot)
+        return _race(timer, dataclasses.replace(default), picks, files, _RUNS, slot)
 
     deadline = time.monotonic() + seconds
     progress = terminal.Progress(f"tune {timer.model.model.name}", rounds_left() + 1)
@@ -104,7 +120,7 @@ def tune(timer: Timer, seconds: int) -> Outcome:
         # A short search must not lose what a longer one recorded.
         earlier = {key: t for key, t in timer.recorded().items() if t in default.tilings.get(key, [])[1:]}
         best = earlier | best | {key: t for key, t in earlier.items() if t not in ratios[key]}
-        confirmed = _race(timer, default, best, _CONFIRMING_RUNS)
+        confirmed = _race(timer, default, best, files, _CONFIRMING_RUNS)
 
     kept = {key: best[key] for key, ratio in confirmed.items() if ratio < _WORTH_KEEPING}
     file = records.records_file(timer.model.model.file)
@@ -116,11 +132,14 @@ def tune(timer: Timer, seconds: int) -> Outcome:
 
 
 def _race(
-    timer: Timer, default: Variant, picks: dict[str, str], runs: int, slot: int = 0
+    timer: Timer, default: Variant, picks: dict[str, str], files: Sequence[Path], runs: int, slot: int = 0
 ) -> dict[str, float]:
     """Return each pick's time over the default's. A wrong answer disqualifies all of them."""
     rival = timer.build(f"trial{slot}", picks) if picks else default
-    timer.measure([default, rival] if picks else [default], runs)
+    variants = [default, rival] if picks else [default]
+    if files:
+        timer.measure(variants, 1)  # only the sample has a reference
+    timer.measure(variants, runs, files)
     assert default.agreement and rival.agreement
     if not default.agreement.passed:
         cause = f"the untuned model is already wrong on {timer.device.name}: {default.agreement.summary}"

@@ -5,12 +5,13 @@ import onnx
 import onnx.parser
 import pytest
 import tvm
-from tvm import relax
+from tvm import relax, tirx, topi
 
-from compiler import harness
+from compiler import harness, open_graphs
 from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.frontend.coverage import coverage_of
 from crossdeploy.compiler.frontend.importer import import_model
+from crossdeploy.compiler.frontend.size_parameters import order_size_parameters
 from crossdeploy.config.dimensions import read_dimension
 from crossdeploy.config.model import Signature
 from crossdeploy.model.onnx.signature import apply_signature
@@ -44,7 +45,8 @@ class Compiled:
         self.prepared = simplify(model, None)
         module, refused = import_model(self.prepared, {})
         assert not refused
-        self.executable = pipeline.build(module, harness.target())
+        self.stages = {}
+        self.executable = pipeline.build(module, harness.target(), self.stages.__setitem__)
         self.main = relax.VirtualMachine(self.executable, tvm.cpu())["main"]
 
     def _array(self, item, sizes):
@@ -194,6 +196,13 @@ def test_sizes_flow_through_other_operators(name):
     Compiled(OTHERS[name]).check()
 
 
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 24))]
+)
+def test_drawn_graphs(seed):
+    Compiled(open_graphs.draw(seed), seed).check()
+
+
 def test_short_last_tiles_and_many_rows():
     """Each remainder of rows has its tile, with the depth in one block and in several."""
     compiled = Compiled(
@@ -203,6 +212,37 @@ def test_short_last_tiles_and_many_rows():
     for length in (*range(1, 20), 64, 65, 300):
         feed = compiled.feed(t=length)
         harness.assert_close(compiled.run(feed), harness.reference(compiled.model, feed))
+
+
+def detector(classes):
+    """Post-processing: for each class, the best of the boxes that pass; and then all of those, joined."""
+    nodes = " ".join(
+        f"""c{n} = Constant<value_int = {n}>() s{n} = Gather<axis = 1>(x, c{n}) m{n} = Greater(s{n}, z)
+        f{n} = NonZero(m{n}) i{n} = Transpose(f{n}) k{n} = GatherND(x, i{n}) e{n} = Exp(k{n})
+        l{n} = Shape<end = 1>(e{n}) t{n} = Min(l{n}, most) v{n}, w{n} = TopK<axis = 0>(e{n}, t{n})"""
+        for n in range(classes)
+    )
+    values, places = (", ".join(f"{letter}{n}" for n in range(classes)) for letter in "vw")
+    return f"""(float[t, 16] x) => (float[] y) {{ z = Constant<value_float = 0.3>() {ints("most", 3)} {nodes}
+        a = Concat<axis = 0>({values}) b = Concat<axis = 0>({places}) c = Cast<to = 1>(b) y = Add(a, c) }}"""
+
+
+def test_classes_share_their_kernels_and_guards():
+    few, many = Compiled(detector(10)), Compiled(detector(15))
+    many.check()
+    # The last join has three parts in place of two.
+    assert len(many.stages["scheduled"].functions) <= len(few.stages["scheduled"].functions) + 2
+
+
+def test_a_generic_kernel_takes_its_sizes_in_one_order():
+    """TVM's own order changes from one build to the next."""
+    order_size_parameters()
+    for _ in range(20):
+        sizes = [tirx.Var(name, "int64") for name in "dbca"]
+        builder = relax.BlockBuilder()
+        x = relax.Var("x", relax.TensorType([size + 1 for size in sizes], "float32"))
+        call = builder.call_te(topi.exp, x)
+        assert [size.name for size in call.args[1].fields[1:]] == list("dbca")
 
 
 def test_sizes_that_do_not_fit_are_errors():

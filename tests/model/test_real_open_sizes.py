@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 import tempfile
 import wave
 from pathlib import Path
@@ -15,7 +16,6 @@ from PIL import Image, ImageDraw
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import load_model
 from crossdeploy.config.source import Source
-from crossdeploy.model.accuracy.agreement import compare_arrays
 from crossdeploy.model.accuracy.arrays import save_arrays
 from crossdeploy.model.accuracy.metrics import cosine
 from support import downloads
@@ -49,23 +49,17 @@ def shipped(name):
 
 def test_minilm_at_every_length_and_batch(project):
     project.warm("host").write("models/text.yaml", MINILM)
-    bundle, random = project.build("target=host", "model=text"), np.random.default_rng(0)
+    bundle = project.build("target=host", "model=text")
     assert (bundle / "models/text.so").stat().st_size <= 1.05 * shipped("minilm").stat().st_size
-    shapes = [(1, length) for length in range(1, 257)]
-    shapes += [(batch, length) for batch in (2, 3, 4) for length in (1, 2, 17, 65, 256)]
-    feeds = (
-        {
-            "input_ids": random.integers(1000, 30522, shape),
-            "attention_mask": (np.arange(shape[1]) <= random.integers(0, shape[1], (shape[0], 1))).astype(
-                int
-            ),
-            "token_type_ids": random.integers(0, 2, shape),
-        }
-        for shape in shapes
-    )
-    for shape, pair in zip(shapes, answers(bundle, "text", shipped("minilm"), feeds), strict=True):
-        result = compare_arrays(str(shape), *pair)
-        assert result.passed, result.summary
+    argv = [
+        sys.executable,
+        "-P",
+        Path(__file__).with_name("every_size.py"),
+        bundle,
+        "text",
+        shipped("minilm"),
+    ]
+    assert int(subprocess.check_output(argv)) == 256 * 4
 
 
 def test_minilm_as_a_cortex_a76(project):

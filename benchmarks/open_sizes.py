@@ -1,11 +1,12 @@
 """Times models with open sizes, beside ONNX Runtime and beside our own build for each one size.
 
-.venv/bin/python benchmarks/open_sizes.py [minilm] [piper] [ocr-detector]
+The bundles stay in build/benchmarks, so a second run only times them.
 """
 
+import argparse
 import json
+import os
 import statistics
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -55,23 +56,35 @@ def race(opened: Subject, fixed: Subject, threads: int) -> list[float]:
     return list(np.min(turns, axis=0))
 
 
+def compile_cpu_seconds(subject: Subject) -> float:
+    """Unlike the time on the clock, this changes little with what else the machine is doing."""
+    before = os.times()
+    subject.compile_seconds()
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(MODELS), help=f"of {', '.join(MODELS)}")
+    parser.add_argument("--threads", type=int, nargs="*", default=[1, 2], help="with none, only build")
+    parser.add_argument("--costs", action="store_true", help="also time the compiler")
+    arguments = parser.parse_args()
     WORK.mkdir(parents=True, exist_ok=True)
-    inference_models.published_detector(WORK / "ocr-open.onnx")
+    if not (WORK / "ocr-open.onnx").exists():
+        inference_models.published_detector(WORK / "ocr-open.onnx")
     pairs = []
-    for name in sys.argv[1:] or MODELS:
+    for name in arguments.models:
         settings, ranges, sizes = MODELS[name]
         opened = built(f"{name}-open", settings, ranges)
         for size in sizes:
             label = f"{name}-{'x'.join(map(str, size.values()))}"
             pairs.append((label, opened, built(label, settings, size)))
-            if all(size[key] == ranges[key]["typical"] for key in size):
-                ours, at_one_size = opened.compile_seconds(), pairs[-1][2].compile_seconds()
-                print(
-                    f"{name} compiles in {ours:.1f} s: {ours / at_one_size:.2f} of one size's time",
-                    flush=True,
-                )
-    for threads in (1, 2):
+            if arguments.costs and all(size[key] == ranges[key]["typical"] for key in size):
+                ours, at_one_size = map(compile_cpu_seconds, pairs[-1][1:])
+                against = f"{ours / at_one_size:.2f} of one size's time"
+                print(f"{name} compiles in {ours:.1f} s of CPU time: {against}", flush=True)
+    for threads in arguments.threads:
         ratios = []
         for label, opened, fixed in pairs:
             ours, at_one_size, theirs = race(opened, fixed, threads)

@@ -1,5 +1,8 @@
 // The parts of libc++abi that the runtime uses, from Zig's own copy of its source.
 // clang-format off
+// The demangler would take 130 kB, only to spell the type of an uncaught exception.
+#define LIBCXXABI_NON_DEMANGLING_TERMINATE
+
 #include <abort_message.cpp>
 #include <cxa_aux_runtime.cpp>
 #include <cxa_default_handlers.cpp>

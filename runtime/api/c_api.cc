@@ -99,6 +99,10 @@ const char* cd_model_notice(const cd_model* model) {
   return model != nullptr ? model->description().notice.c_str() : "";
 }
 
+const char* cd_model_cpu_variant(const cd_model* model) {
+  return model != nullptr ? model->description().cpu_variant.name.c_str() : "";
+}
+
 const char* cd_model_describe(const cd_model* model) {
   return model != nullptr ? model->description().json.c_str() : "";
 }

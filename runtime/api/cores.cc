@@ -16,7 +16,7 @@ long ReadNumber(const char* sysfs, int cpu, const char* name) {
   std::snprintf(path, sizeof path, "%s/cpu%d/%s", sysfs, cpu, name);
   long number = -1;
   if (FILE* file = std::fopen(path, "re")) {
-    if (std::fscanf(file, "%ld", &number) != 1) number = -1;
+    if (std::fscanf(file, "%li", &number) != 1) number = -1;
     std::fclose(file);
   }
   return number;
@@ -82,6 +82,15 @@ Cores FindCores(const cpu_set_t& allowed, const char* sysfs) {
   }
   cores.big_count = std::max(CPU_COUNT(&first_siblings), 1);
   return cores;
+}
+
+bool MayOverstateFeatures(const char* sysfs) {
+  constexpr long kMakerAndPart = 0x7f00fff0, kExynosM3 = 0x53000020;
+  for (int cpu = LastPossibleCpu(sysfs); cpu >= 0; --cpu) {
+    const long identity = ReadNumber(sysfs, cpu, "regs/identification/midr_el1");
+    if ((identity & kMakerAndPart) == kExynosM3) return true;
+  }
+  return false;
 }
 
 }  // namespace crossdeploy

@@ -5,6 +5,8 @@
 
 namespace crossdeploy {
 
+inline constexpr char kSysfsCpus[] = "/sys/devices/system/cpu";
+
 // The CPUs that a thread may use.
 struct Cores {
   cpu_set_t all;
@@ -16,7 +18,11 @@ struct Cores {
 // keeps an app that is in the background off the big ones.
 cpu_set_t AllowedCpus();
 
-Cores FindCores(const cpu_set_t& allowed, const char* sysfs = "/sys/devices/system/cpu");
+Cores FindCores(const cpu_set_t& allowed, const char* sysfs = kSysfsCpus);
+
+// Linux reports the instructions that every core has. An early kernel for the Exynos 9810 reports
+// those of its little cores, which are Armv8.2, though its big ones are Armv8.0.
+bool MayOverstateFeatures(const char* sysfs = kSysfsCpus);
 
 }  // namespace crossdeploy
 

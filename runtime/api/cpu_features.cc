@@ -2,8 +2,12 @@
 
 #include <cstdint>
 
+#include "cores.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
+
+#include <array>
 #else
 #include <sys/auxv.h>
 #endif
@@ -59,10 +63,17 @@ constexpr Feature kFeatures[] = {
     {"sse4a", 0x80000001, 0, kEcx, 6},
 };
 
+std::array<unsigned, 4> Cpuid(uint32_t leaf, uint32_t subleaf) {
+  std::array<unsigned, 4> values{};
+  __get_cpuid_count(leaf, subleaf, &values[kEax], &values[kEbx], &values[kEcx], &values[kEdx]);
+  return values;
+}
+
+// Each leaf is read once: in a virtual machine, the instruction traps.
 bool CpuidBit(uint32_t leaf, uint32_t subleaf, Register where, int bit) {
-  unsigned values[4];
-  return __get_cpuid_count(leaf, subleaf, values, values + 1, values + 2, values + 3) &&
-         (values[where] >> bit & 1);
+  static const std::array<unsigned, 4> basic = Cpuid(1, 0), extended = Cpuid(0x80000001, 0),
+                                       structured[] = {Cpuid(7, 0), Cpuid(7, 1)};
+  return (leaf == 1 ? basic : leaf == 7 ? structured[subleaf] : extended)[where] >> bit & 1;
 }
 
 uint32_t SavedState() {
@@ -118,7 +129,16 @@ constexpr Feature kFeatures[] = {
 #endif
 };
 
-bool Present(const Feature& feature) { return getauxval(feature.word) >> feature.bit & 1; }
+bool Present(const Feature& feature) {
+  if (!(getauxval(feature.word) >> feature.bit & 1)) return false;
+#if defined(__aarch64__)
+  if (feature.name != "fp-armv8" && feature.name != "neon") {
+    static const bool doubtful = MayOverstateFeatures();
+    return !doubtful;
+  }
+#endif
+  return true;
+}
 
 #endif
 

@@ -7,6 +7,7 @@
 #include <tvm/runtime/tensor.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 
@@ -113,6 +114,14 @@ std::map<std::string, std::string> ReadTexts(const json::Object& object) {
   return texts;
 }
 
+std::string MissingFeatures(const json::Object& cpu) {
+  std::string missing;
+  for (const std::string& feature : ReadList<std::string>(cpu, "features")) {
+    if (CpuLacks(feature)) missing += (missing.empty() ? "" : ", ") + feature;
+  }
+  return missing;
+}
+
 void CheckRunnable(const json::Object& root) {
   if (root.count("engine") != 0) return;
   if (const auto backend = Field<std::string>(root, "backend", "cpu");
@@ -120,17 +129,42 @@ void CheckRunnable(const json::Object& root) {
     throw Failure(CD_ERROR_UNSUPPORTED, "this libtvm_runtime.so has no back end " + backend);
   }
   const auto cpu = Field<json::Object>(root, "cpu", json::Object());
-  std::string missing;
-  for (const ffi::Any& item : Field<json::Array>(cpu, "features", json::Array())) {
-    const auto feature = item.cast<std::string>();
-    if (CpuLacks(feature)) missing += (missing.empty() ? "" : ", ") + feature;
-  }
-  if (!missing.empty()) {
+  if (const std::string missing = MissingFeatures(cpu); !missing.empty()) {
     throw Failure(CD_ERROR_UNSUPPORTED,
                   "it was compiled for " + Field<std::string>(cpu, "name", "another CPU") +
                       ", and this CPU lacks " + missing +
                       "; set `cpu:` in the board file to this board's CPU and build again");
   }
+}
+
+// The variants are listed from worst to best. The variable is read only once, because a library's
+// code serves one module at a time.
+CpuVariant ChooseCpuVariant(const json::Object& root) {
+  static const std::string wanted = [] {
+    const char* value = std::getenv("CROSSDEPLOY_CPU_VARIANT");
+    return value != nullptr ? value : "";
+  }();
+  const auto variants = ReadList<json::Object>(root, "cpu_variants");
+  CpuVariant chosen{
+      Field<std::string>(Field<json::Object>(root, "cpu", json::Object()), "name", "")};
+  if (variants.empty() && Field<std::string>(root, "backend", "cpu") != "cpu") return chosen;
+  std::string names = chosen.name;
+  for (const json::Object& variant : variants) {
+    const auto name = Field<std::string>(variant, "name");
+    names += ", " + name;
+    if (!wanted.empty() && name != wanted) continue;
+    const std::string missing = MissingFeatures(variant);
+    if (missing.empty()) {
+      chosen = {name, Field<int>(variant, "module")};
+    } else if (name == wanted) {
+      throw Failure(CD_ERROR_UNSUPPORTED,
+                    "the CPU variant " + name + " was asked for, and this CPU lacks " + missing);
+    }
+  }
+  if (!wanted.empty() && chosen.name != wanted) {
+    throw Failure(CD_ERROR_ARGUMENT, "it has no CPU variant '" + wanted + "'; it has: " + names);
+  }
+  return chosen;
 }
 
 // Describes a model, one of its splits, or one of their parts.
@@ -159,21 +193,8 @@ Description Describe(const json::Object& root) {
       .parts = nested("parts"),
       .symbol_prefix = Field<std::string>(root, "symbol_prefix", ""),
       .function = Field<std::string>(root, "function", "main"),
+      .cpu_variant = ChooseCpuVariant(root),
   };
-}
-
-Description ReadDescription(const Library& library) {
-  const auto* text = static_cast<const char*>(dlsym(library.get(), "cd_model_description"));
-  if (text == nullptr) throw Failure(CD_ERROR_LOAD, "it is not a model that crossdeploy built");
-  const auto root = json::Parse(text).cast<json::Object>();
-  if (const int format = Field<int>(root, "format"); format != kFormat) {
-    throw Failure(CD_ERROR_UNSUPPORTED, "it has format " + std::to_string(format) +
-                                            "; use the libtvm_runtime.so that was built with it");
-  }
-  Description description = Describe(root);
-  description.json = text;
-  description.labels = ReadLabels(library);
-  return description;
 }
 
 ffi::Function FunctionOf(const ffi::Module& module, const std::string& name) {
@@ -199,7 +220,8 @@ void AddForgetFunction(ffi::Module module) {
 
 // Handles to one file share its code and weights. They must: the code holds a single pointer to its
 // module, which a second load would overwrite and a close would then leave dangling.
-std::shared_ptr<ffi::Module> LoadShared(const Library& library, const std::string& prefix) {
+std::shared_ptr<ffi::Module> LoadShared(const Library& library, const Description& description) {
+  const std::string& prefix = description.symbol_prefix;
   static std::mutex mutex;
   static std::map<std::pair<void*, std::string>, std::weak_ptr<ffi::Module>> loaded;
   const std::lock_guard lock(mutex);
@@ -207,7 +229,7 @@ std::shared_ptr<ffi::Module> LoadShared(const Library& library, const std::strin
   std::shared_ptr<ffi::Module> module = loaded[{library.get(), prefix}].lock();
   if (!module) {
     InstallWorkspaces();
-    module = std::make_shared<ffi::Module>(Unpack(library, prefix));
+    module = std::make_shared<ffi::Module>(Unpack(library, prefix, description.cpu_variant.module));
     AddForgetFunction(*module);
     loaded[{library.get(), prefix}] = module;
   }
@@ -241,7 +263,7 @@ class Machine {
           SharedMachine* shared)
       : description_(description),
         device_(device),
-        executable_(LoadShared(library, description.symbol_prefix)),
+        executable_(LoadShared(library, description)),
         state_(description.state) {
     const ffi::Module machine = shared != nullptr && *shared ? **shared : NewMachine();
     if (shared != nullptr) *shared = machine;
@@ -508,6 +530,20 @@ struct PartsInCommon {
 };
 
 }  // namespace
+
+Description ReadDescription(const Library& library) {
+  const auto* text = static_cast<const char*>(dlsym(library.get(), "cd_model_description"));
+  if (text == nullptr) throw Failure(CD_ERROR_LOAD, "it is not a model that crossdeploy built");
+  const auto root = json::Parse(text).cast<json::Object>();
+  if (const int format = Field<int>(root, "format"); format != kFormat) {
+    throw Failure(CD_ERROR_UNSUPPORTED, "it has format " + std::to_string(format) +
+                                            "; use the libtvm_runtime.so that was built with it");
+  }
+  Description description = Describe(root);
+  description.json = text;
+  description.labels = ReadLabels(library);
+  return description;
+}
 
 std::unique_ptr<Model> OpenModel(const std::string& path) {
   const Library library = OpenLibrary(path);

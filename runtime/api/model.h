@@ -14,6 +14,7 @@
 #include "crossdeploy.h"
 #include "failure.h"
 #include "image.h"
+#include "library.h"
 
 namespace crossdeploy {
 
@@ -25,6 +26,12 @@ struct TensorSpec {
   std::vector<Axis> axes;
   std::optional<ImageSpec> image;  // Set for an input that takes frames.
   int room_axis = -1;              // For state that is appended to in place.
+};
+
+// The code that runs, of all that a model has for different CPUs.
+struct CpuVariant {
+  std::string name;  // Empty if the model names no CPU.
+  int module = 0;    // Which of the library's modules has its calls. Variants may share one.
 };
 
 // What a model says about itself in its symbol `cd_model_description`.
@@ -44,6 +51,7 @@ struct Description {
   std::vector<Description> parts;   // A split's, in the order in which they run.
   std::string symbol_prefix;        // Of a part's module, in the model's library.
   std::string function;             // What runs it, in that module.
+  CpuVariant cpu_variant;
 };
 
 // The caller's memory for an input or an output. `data` is null if there is none.
@@ -108,6 +116,9 @@ class Model {
     }
   }
 };
+
+// Throws a Failure if this CPU cannot run the model.
+Description ReadDescription(const Library& library);
 
 // Returns a model that TVM's virtual machine runs, or an engine if its description asks for one.
 std::unique_ptr<Model> OpenModel(const std::string& path);

@@ -68,8 +68,10 @@ inline void ShareLoops(const Library& library, const std::string& prefix) {
 // The data is its size, the tree of imports as offsets into a list of children, and then each
 // module's kind and bytes. The kind "_lib" has no bytes, and stands for the library's code. The
 // kind "crossdeploy.weights" comes last, and is no module: it holds the first one's weights.
-inline ffi::Module Unpack(const Library& library, const std::string& prefix = "") {
-  const std::string symbol = prefix + ffi::symbol::tvm_ffi_library_bin;
+// Each CPU variant's data has its number after the symbol, and ends in the same weights.
+inline ffi::Module Unpack(const Library& library, const std::string& prefix, int variant) {
+  std::string symbol = prefix + ffi::symbol::tvm_ffi_library_bin;
+  if (variant != 0) symbol += '_' + std::to_string(variant);
   const auto* data = static_cast<char*>(dlsym(library.get(), symbol.c_str()));
   ExpectIntact(data != nullptr);
   uint64_t size;

@@ -153,6 +153,10 @@ CD_API const char* cd_model_name(const cd_model* model);
 /* Something that users should be told, such as that the weights are untrained, or "". */
 CD_API const char* cd_model_notice(const cd_model* model);
 
+/* The CPU whose code it runs: the board file's `cpu`, or one of its `cpu_variants`. It is "" if an
+ * NPU runs the whole model. */
+CD_API const char* cd_model_cpu_variant(const cd_model* model);
+
 /* All that the model says about itself, as a JSON object. */
 CD_API const char* cd_model_describe(const cd_model* model);
 

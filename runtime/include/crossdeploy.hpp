@@ -62,6 +62,7 @@ class Model {
 
   std::string name() const { return cd_model_name(get()); }
   std::string notice() const { return cd_model_notice(get()); }
+  std::string cpu_variant() const { return cd_model_cpu_variant(get()); }
   std::string describe() const { return cd_model_describe(get()); }
 
   std::vector<std::string> labels() const {

@@ -177,6 +177,7 @@ int main(int argc, char** argv) {
     return 0;
   }
   const Path path = find_model(options.model, argv[0]);
+  if (options.cpu_variant != NULL) setenv("CROSSDEPLOY_CPU_VARIANT", options.cpu_variant, 1);
   cd_model* model;
   check(cd_model_open(path.text, &model));
   if (*cd_model_notice(model) != '\0') {

@@ -24,6 +24,7 @@ static const char kUsage[] =
     "  --warmup N           runs before those (default: 0)\n"
     "  --threads N          default: the board file's count, or one for each big core\n"
     "  --seed N             for the model's random operators (default: 0)\n"
+    "  --cpu-variant CPU    run the code for this CPU (default: the best that this one can)\n"
     "  --json               print one JSON object\n"
     "  --check              compare the bundle's files with its SHA256SUMS, and run nothing\n"
     "  --version            print the bundle's version, and run nothing\n"
@@ -89,6 +90,8 @@ Options parse_options(int argc, char** argv) {
       options.warmup = to_number("--warmup", value, 0, kMaxRuns);
     } else if ((value = take_value(&word, "--threads"))) {
       options.threads = to_number("--threads", value, 0, kMaxThreads);
+    } else if ((value = take_value(&word, "--cpu-variant"))) {
+      options.cpu_variant = value;
     } else if ((value = take_value(&word, "--seed"))) {
       options.seed = to_seed(value);
     } else {

@@ -9,7 +9,8 @@ typedef struct {
   const char* model;   /* or NULL */
   const char** inputs; /* each "FILE" or "NAME=FILE"; the array is the caller's to free */
   size_t input_count;
-  const char* output_dir; /* or NULL */
+  const char* output_dir;  /* or NULL */
+  const char* cpu_variant; /* or NULL */
   int repeat;
   int warmup;
   int threads;

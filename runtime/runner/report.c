@@ -91,6 +91,10 @@ static void print_json(cd_model* model, const Options* options, Latency latency)
          latency.median, latency.p90, latency.p99, latency.min);
   printf(", \"repeat\": %d, \"warmup\": %d, \"threads\": %d, \"peak_rss_bytes\": %" PRIu64,
          options->repeat, options->warmup, cd_model_threads(model), peak_rss_bytes());
+  if (*cd_model_cpu_variant(model) != '\0') {
+    printf(", \"cpu_variant\": ");
+    print_json_string(cd_model_cpu_variant(model));
+  }
   if (cd_model_gpu(model) != NULL) print_json_gpu(cd_model_gpu(model));
   printf(", \"outputs\": [");
   for (size_t i = 0; i < cd_model_output_count(model); ++i) {

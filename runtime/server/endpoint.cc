@@ -6,9 +6,11 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <optional>
 
 #include "../api/library.h"
+#include "../api/model.h"
 #include "../api/thread_pool.h"
 #include "../api/unpack.h"
 #include "socket.h"
@@ -86,7 +88,9 @@ ffi::Module LoadModule(const Scratch& scratch, const std::string& name) {
   }
   try {
     const Library checked = OpenLibrary(path);
-    if (dlsym(checked.get(), "cd_model_description") != nullptr) return Unpack(checked);
+    if (dlsym(checked.get(), "cd_model_description") != nullptr) {
+      return Unpack(checked, "", ReadDescription(checked).cpu_variant.module);
+    }
     const auto load = ffi::Function::GetGlobalRequired("ffi.Module.load_from_file.so");
     return load(path, "so").cast<ffi::Module>();
   } catch (const std::runtime_error& error) {
@@ -127,6 +131,12 @@ void DefineServices(const Scratch& scratch) {
   Define("tvm.rpc.server.remove", [&](Name name) { scratch.Remove(name); });
   Define("tvm.rpc.server.listdir", [&](Name name) { return scratch.List(name); });
   Define("tvm.rpc.server.load_module", [&](Name name) { return LoadModule(scratch, name); });
+  // A session is a process of its own, so the choice ends with it.
+  Define("crossdeploy.use_cpu_variant",
+         [](Name name) { setenv("CROSSDEPLOY_CPU_VARIANT", name.c_str(), 1); });
+  Define("crossdeploy.cpu_variant", [&](Name name) {
+    return ReadDescription(OpenLibrary(scratch.PathOf(name))).cpu_variant.name;
+  });
   Define("runtime.NumThreads", [] { return CurrentThreadCount(); });
   ffi::Function::SetGlobal("runtime.config_threadpool",
                            ffi::Function::FromPacked(ConfigureThreads));

@@ -71,3 +71,13 @@ def test_the_choice_of_cores(program, tmp_path, chip, allowed, expected):
                 (file := tmp_path / f"cpu{cpu}" / name).parent.mkdir(parents=True, exist_ok=True)
                 file.write_text(f"{value}\n")
     assert subprocess.check_output([program, tmp_path, allowed], text=True) == expected
+
+
+@pytest.mark.parametrize(("big_core", "expected"), [(0x531F0020, "yes"), (0x414FD0B0, "no")])
+def test_an_exynos_m3_casts_doubt_on_the_kernels_features(program, tmp_path, big_core, expected):
+    """The little cores are Cortex-A55s. The other big core is a Cortex-A76."""
+    (tmp_path / "possible").write_text("0-7\n")
+    for cpu, identity in enumerate([0x410FD051] * 4 + [big_core] * 2):
+        (file := tmp_path / f"cpu{cpu}/regs/identification/midr_el1").parent.mkdir(parents=True)
+        file.write_text(f"{identity:#018x}\n")
+    assert subprocess.check_output([program, "overstates", tmp_path], text=True) == expected

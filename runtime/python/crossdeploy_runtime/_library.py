@@ -82,6 +82,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "cd_model_close": (None, c_void_p),
     "cd_model_name": (c_char_p, c_void_p),
     "cd_model_notice": (c_char_p, c_void_p),
+    "cd_model_cpu_variant": (c_char_p, c_void_p),
     "cd_model_describe": (c_char_p, c_void_p),
     "cd_model_label_count": (c_size_t, c_void_p),
     "cd_model_label": (c_char_p, c_void_p, c_size_t),

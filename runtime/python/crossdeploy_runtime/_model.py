@@ -47,6 +47,7 @@ class Model:
         self.set_seed(seed)
         self.name: str = text(self._c.cd_model_name(self._handle))
         self.notice: str = text(self._c.cd_model_notice(self._handle))
+        self.cpu_variant: str = text(self._c.cd_model_cpu_variant(self._handle))
         self.description: dict[str, Any] = json.loads(self._c.cd_model_describe(self._handle))
         self.labels: tuple[str, ...] = tuple(
             text(self._c.cd_model_label(self._handle, index))

@@ -94,6 +94,8 @@ int main(int, char** words) {
     Relief();
   } else if (name == "refresh") {
     Refresh();
+  } else if (name == "overstates") {
+    std::printf("%s", MayOverstateFeatures(words[2]) ? "yes" : "no");
   } else {
     PrintCores(words[1], words[2]);
   }

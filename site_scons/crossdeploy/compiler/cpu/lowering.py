@@ -9,12 +9,13 @@ from tvm import relax, tirx
 from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork, Parameter
 from crossdeploy.compiler.codegen.library import Chooser, KernelLibrary
 from crossdeploy.compiler.codegen.lowering import Lowering, Stored, matrices, weights_of
-from crossdeploy.compiler.cpu.kernels import block_weights, rows, tile
+from crossdeploy.compiler.cpu.kernels import block_weights, rows
 from crossdeploy.compiler.cpu.kernels.attention import SCORES, CpuAttention
 from crossdeploy.compiler.cpu.kernels.block_product import CpuBlockCodes, CpuBlockProduct
 from crossdeploy.compiler.cpu.kernels.block_weights import BlockLayout, CpuBlockLookup
 from crossdeploy.compiler.cpu.kernels.cache_attention import CpuCacheAttention
 from crossdeploy.compiler.cpu.kernels.code import TirWriter
+from crossdeploy.compiler.cpu.kernels.packing import stored_group
 from crossdeploy.compiler.cpu.kernels.product import CpuProduct
 from crossdeploy.compiler.cpu.kernels.window import CpuWindow
 from crossdeploy.compiler.cpu.kernels.winograd import CpuSpectrum, CpuWinograd
@@ -125,7 +126,7 @@ class CpuLowering(Lowering):
 
     def _product(self, node: MatrixProduct, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         left, weights, batch = self.stored(node.inputs[0]), node.inputs[1], node.shape[:-2]
-        group = tile.group_of(self._machine, left.dtype)
+        group = stored_group(self._machine, left.dtype)
         if group > 1:
             run, stride = (left.view.axes[-1] or ((1, 1),))[-1]
             ours = left.value in self._library.calls and not self._library.calls[left.value].reason
@@ -144,7 +145,8 @@ class CpuLowering(Lowering):
         tiling = self._library.tiling(work)
         packed = work.pack(self._machine, tiling, weights.array.reshape(-1, *weights.array.shape[-2:]))
         values += [left.value, weights_of(packed)]
-        self._tied.offer(weights.array, values[-1], work.lanes(self._machine), tiling.vectors)
+        packing = work.packing(self._machine, tiling)
+        self._tied.offer(weights.array, values[-1], packing.lanes, packing.vectors)
         return work, tiling
 
     def _on_blocks(

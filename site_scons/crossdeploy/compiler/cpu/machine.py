@@ -1,6 +1,7 @@
 """What the kernels need to know about a CPU, read from LLVM's description of it."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import tvm
@@ -18,6 +19,15 @@ class IntegerDot:
     intrinsic: str | None = None  # None: a widening multiply, which LLVM selects by itself
 
 
+@dataclass(frozen=True)
+class SharedLayout:
+    """What the CPU variants of one model agree on, so that all can read one copy of the weights."""
+
+    # For each type of weights that they would lay out differently, the lanes of their widest vector of sums.
+    lanes: Mapping[str, int] = field(hash=False)
+    group: int  # of the largest dot product
+
+
 @dataclass(frozen=True, kw_only=True)
 class Machine:
     vector_bytes: int  # 4 where there are no vectors
@@ -25,11 +35,13 @@ class Machine:
     pointers: int  # integer registers that a tile can spend on the addresses of its rows
     dot: IntegerDot
     byte_pairs: str | None = None  # an intrinsic that adds two products of bytes into 16 bits
+    matrix_dot: str | None = None  # an intrinsic that multiplies 2 x 8 bytes by 8 x 2
     half_arithmetic: bool = False
     half_conversion: bool = False
     multiplies_by_lane: bool = False
     maximum_keeps_nan: bool = False
     address_bits: int = 64
+    shared: SharedLayout | None = None
 
     def lanes(self, dtype: str, extent: int) -> int:
         """Lanes of the widest vector of `dtype` that fits both a register and `extent` elements."""
@@ -37,12 +49,26 @@ class Machine:
             return 1
         return min(self.vector_bytes // np.dtype(dtype).itemsize, 1 << max(extent, 1).bit_length() - 1)
 
+    def shares(self, weights: str) -> bool:
+        """Whether weights of this type lie in the shared layout."""
+        return self.shared is not None and weights in self.shared.lanes
+
+    def as_seen_by(self, types: Collection[str]) -> "Machine":
+        """Without the instructions that only other types of tensor would use."""
+        machine = self
+        if "int8" not in types:
+            machine = replace(machine, dot=_WIDENING, byte_pairs=None, matrix_dot=None)
+        if "float16" not in types:
+            machine = replace(machine, half_arithmetic=False, half_conversion=False)
+        return machine
+
     @property
     def traits(self) -> Traits:
         return Traits(
             codes=self.dot.activation,
             half_arithmetic=self.half_arithmetic,
             half_conversion=self.half_conversion,
+            packs_halves=self.half_conversion or self.shares("float16"),
             integer_products=True,
             winograd=True,
             joins_attention=True,
@@ -84,6 +110,7 @@ def describe(target: tvm.target.Target) -> Machine:
             registers=32,
             pointers=12,
             dot=IntegerDot("int8", 4, "llvm.aarch64.neon.sdot") if has("dotprod") else _WIDENING,
+            matrix_dot="llvm.aarch64.neon.smmla" if has("dotprod") and has("i8mm") else None,
             half_arithmetic=has("fullfp16"),
             half_conversion=True,
             multiplies_by_lane=True,

@@ -8,6 +8,7 @@ class Traits:
     codes: str  # the integer type that quantised tensors are kept in
     half_arithmetic: bool
     half_conversion: bool  # whether loading a half as a float is cheap
+    packs_halves: bool = False  # whether a product's weights stay halves in any case
     integer_products: bool = False  # on weights in blocks, and with zero points that vary
     winograd: bool = False
     joins_attention: bool = False

@@ -26,6 +26,11 @@ def float_weights(b: NodeBuilder, weights: Node) -> Node:
     return b.copy(weights, dtype=b.dtype)
 
 
+def _right_side(b: NodeBuilder, weights: Node) -> Node:
+    packed = isinstance(weights, Weight) and weights.dtype == "float16" and b.traits.packs_halves
+    return weights if packed else float_weights(b, weights)
+
+
 def _float_input(b: NodeBuilder, x: Node) -> Node:
     return x if x.dtype == b.dtype else b.copy(x, dtype=b.dtype)
 
@@ -59,7 +64,7 @@ def matmul(b: NodeBuilder, left: Node, right: Node) -> Node:
     quantised = quantisation.per_tensor(left)
     if quantised and (weights := quantisation.integer_weights(b, right, [-2])):
         return _integer_product(b, quantisation.for_dot(b, quantised), weights)
-    return matrix_product(b, _float_input(b, left), float_weights(b, right))
+    return matrix_product(b, _float_input(b, left), _right_side(b, right))
 
 
 def convolution(b: NodeBuilder, x: Node, weights: Node, sliding: Sliding, groups: int) -> Node:
@@ -109,7 +114,7 @@ def _of_patches(b: NodeBuilder, x: Node, weights: Node, sliding: Sliding, groups
     weights = filter_matrices(b, weights, groups, planar)
     if quantised and (integers := quantisation.integer_weights(b, weights, [1])):
         return _integer_product(b, replace(quantised, codes=x), integers)
-    return matrix_product(b, x, float_weights(b, weights))
+    return matrix_product(b, x, _right_side(b, weights))
 
 
 def patch_rows(b: NodeBuilder, x: Node, sliding: Sliding, groups: int, fill: float, planar: bool) -> Node:

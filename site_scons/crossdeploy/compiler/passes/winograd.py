@@ -20,7 +20,7 @@ def convolution(b: NodeBuilder, x: Node, weights: Node, sliding: Sliding) -> Nod
         return None
     if not isinstance(weights, Weight):
         return _quantised(b, x, weights, sliding)
-    loadable = weights.dtype == "float32" or b.traits.half_conversion
+    loadable = weights.dtype == "float32" or b.traits.packs_halves
     # Half precision is too coarse for the transforms.
     return _nodes(b, x, weights, sliding, "float32") if b.dtype == "float32" and loadable else None
 

@@ -34,6 +34,23 @@ def multiply_add(a: Expr, b: Expr, c: Expr) -> Expr:
     return intrinsic("llvm.fmuladd", a, b, c) if type_of(a)[0].startswith("float") else a * b + c
 
 
+def from_half(code: TirWriter, halves: Expr) -> Expr:
+    """For a CPU on which LLVM would call a function for each. No step makes a subnormal number."""
+    lanes = type_of(halves)[1]
+
+    def whole(value: int) -> Expr:
+        return number(value, "int32", lanes)
+
+    bits = code.let(convert(tirx.reinterpret(vector("uint16", lanes), halves), "int32"))
+    exponent = code.let(tirx.max(bits >> whole(10) & whole(31), whole(1)))
+    mantissa = (bits & whole(0x7FFF)) - (exponent - whole(1) << whole(10))
+    # The last exponent gives infinity, and NaN if any bit of the fraction is set.
+    special = whole(0x7F800000) | bits & whole(0x3FF)
+    power = tirx.Select(tirx.EQ(exponent, whole(31)), special, exponent + whole(127 - 25) << whole(23))
+    power = power | (bits & whole(0x8000)) << whole(16)
+    return tirx.Mul(convert(mantissa, "float32"), tirx.reinterpret(vector("float32", lanes), power))
+
+
 def larger(code: TirWriter, x: Expr, bound: Expr) -> Expr:
     """The maximum, in one instruction. A NaN in `x` is kept; one in `bound` may be lost."""
     if code.machine.maximum_keeps_nan and type_of(x)[0].startswith("float"):

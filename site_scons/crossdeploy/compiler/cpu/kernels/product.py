@@ -19,6 +19,7 @@ from crossdeploy.compiler.cpu.kernels.code import (
     type_of,
 )
 from crossdeploy.compiler.cpu.kernels.formula import write_held, write_tile
+from crossdeploy.compiler.cpu.kernels.packing import Packing, Panel, PanelReader, stored_group
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
 from crossdeploy.compiler.ir.formula import Formula
@@ -39,6 +40,7 @@ from crossdeploy.core.sizes import (
 _PANEL_BYTES = 16 << 10  # of the right operand, kept in the first-level cache while rows pass by
 _CHUNK_BYTES = 256 << 10  # of the left operand, kept in the second-level cache while panels pass by
 _ENOUGH_TASKS = 24
+_FEWEST_ROWS_IN_PAIRS = 8
 _MANY_ROWS = 256  # beside which the idle rows of one tile do not matter
 
 
@@ -54,8 +56,7 @@ class ProductTiling:
 class CpuProduct(CpuWork):
     """Buffer 0 is the left operand, [batch, row, depth], and buffer 1 the right, [batch, depth, column].
 
-    Constant weights are packed: [batch, panel, step, vector, lane, group], and then `right` gives only
-    the batch, counted in matrices.
+    Constant weights are packed (see packing.py), and then `right` gives only the batch, counted in matrices.
     """
 
     name: ClassVar[str] = "product"
@@ -76,19 +77,17 @@ class CpuProduct(CpuWork):
 
     def steps(self, machine: Machine) -> Axis:
         """The depth in steps. An integer step may run past the end of a row, into weights of zero."""
-        group, depth = tile.group_of(machine, self.left_type), self.left.axes[2]
-        if group == 1 or not depth:
-            return depth
-        return join([depth[:-1], ((ceil_divide(depth[-1][0], group), group),)])
+        return _in_groups(self.left.axes[2], tile.group_of(machine, self.left_type))
 
     def tilings(self, machine: Machine) -> Iterator[ProductTiling]:
         """Tilings worth trying, the one expected to be fastest first."""
         rows, steps = self.left.axes[1], self.steps(machine)
         width = max(typical(self.width), 1)
-        ranked = tile.shapes(machine, self.left_type, rows, steps, width, self.lanes(machine))[:4]
-        for depth, chunks in ((1, 1), (4, 1), (1, 0.25), (0.5, 4)):
-            for height, breadth in ranked:
-                yield self._tiling(machine, height, breadth, depth, chunks)
+        for in_pairs in (True, False) if self._takes_pairs(machine) else (False,):
+            ranked = tile.shapes(machine, self.left_type, rows, steps, width, self.lanes(machine), in_pairs)
+            for depth, chunks in ((1, 1), (4, 1), (1, 0.25), (0.5, 4)):
+                for height, breadth in ranked[:4]:
+                    yield self._tiling(machine, height, breadth, depth, chunks)
 
     def _tiling(
         self, machine: Machine, height: int, breadth: int, depth: float, chunking: float
@@ -113,16 +112,33 @@ class CpuProduct(CpuWork):
             min(math.ceil(chunks * chunking), tiles),
         )
 
+    def packing(self, machine: Machine, tiling: ProductTiling) -> Packing:
+        types = self.left_type, self.right_type
+        return Packing.of(machine, *types, fixed(self.width), self.lanes(machine), tiling.vectors)
+
     def pack(self, machine: Machine, tiling: ProductTiling, weights: np.ndarray) -> np.ndarray:
-        """Reorder [batch, depth, column] so that the kernel reads it from first byte to last."""
-        lanes, group = self.lanes(machine), tile.group_of(machine, self.left_type)
-        batches, run = len(weights), fixed(self.left.axes[2][-1][0]) if self.left.axes[2] else 1
-        width = fixed(self.width)
-        weights = weights.reshape(batches, -1, run, width)
-        if run % group or lanes > width:
-            weights = np.pad(weights, [(0, 0), (0, 0), (0, -run % group), (0, max(lanes - width, 0))])
-        panels = pack_columns(weights, lanes, tiling.vectors)
-        return panels.reshape(batches, -1, group, *panels.shape[-2:]).transpose(0, 3, 1, 4, 2)
+        """Reorder [batch, depth, column] for the kernel."""
+        weights = weights.reshape(len(weights), -1, self._run, fixed(self.width))
+        return self.packing(machine, tiling).pack(weights)
+
+    @property
+    def _run(self) -> int:
+        """How much of the depth is contiguous in the left operand."""
+        return fixed(self.left.axes[2][-1][0]) if self.left.axes[2] else 1
+
+    def _takes_pairs(self, machine: Machine) -> bool:
+        """Whether the CPU's product of small matrices suits it. That reorders the weights on each run."""
+        if not (machine.matrix_dot and self.packed and self.left_type == "int8"):
+            return False
+        steps = ceil_divide(self._run, machine.dot.group)
+        return divides(2, steps) and typical(self.left.shape[1]) >= _FEWEST_ROWS_IN_PAIRS
+
+    def _blocks(self, machine: Machine, most: int, in_pairs: bool) -> tuple[Axis, Axis]:
+        """As `_split`, with each block made of whole groups of the stored weights."""
+        group = tile.group_of(machine, self.left_type)
+        unit = 2 * group if in_pairs else stored_group(machine, self.left_type)
+        blocks, block = _split(_in_groups(self.left.axes[2], unit), max(most * group // unit, 1))
+        return blocks, block if unit == group else join([block, ((unit // group, group),)])
 
     def emit(self, code: TirWriter, tiling: ProductTiling, formula: Formula) -> None:
         self.emit_rows(code, tiling, formula, code.buffers[:2], 0)
@@ -148,13 +164,12 @@ class CpuProduct(CpuWork):
         machine, (left, right) = code.machine, operands
         batches, count, _ = self.left.shape
         steps = self.steps(machine)
-        blocks, block = _split(steps, tiling.depth)
+        in_pairs = self._takes_pairs(machine) and tiling.rows % 2 == 0
+        blocks, block = self._blocks(machine, tiling.depth, in_pairs)
         height, breadth = tiling.rows, tiling.vectors
         shorter = _shorter_heights(height, count) if lanes == self.lanes(machine) else []
         tiles, panels = ceil_divide(count, height), ceil_divide(self.width, lanes * breadth)
         chunks, most_tiles = chunks_of(tiles, tiling.chunks)
-        loaded = lanes * tile.group_of(machine, self.left_type)
-        step_size = loaded * breadth
         kept_lanes = min(lanes, greatest(self.width))
         # The larger operand is the one to read only once, and to divide among the threads.
         rows_first = typical(count) > typical(self.width)
@@ -177,11 +192,16 @@ class CpuProduct(CpuWork):
                 if blocks or shorter
                 else None
             )
-            # The tiles of a block fetch the next one between them, a little at each step.
-            sharing = max(tiles // tiling.chunks, 1) if isinstance(tiles, int) else maximum(own_tiles, 1)
-            pace = code.index(ceil_divide(step_size, sharing))
+            reader = None
+            if self.packed:
+                group, packing = tile.group_of(machine, self.left_type), self.packing(machine, tiling)
+                stored_steps = extent(blocks) * extent(block) * group // packing.group
+                stored = Panel(code, right, packing, stored_steps, matrix, panel, lanes, breadth)
+                sharing = max(tiles // tiling.chunks, 1) if isinstance(tiles, int) else maximum(own_tiles, 1)
+                reader = PanelReader(stored, group, fixed(extent(block)), in_pairs, sharing)
 
-            with code.loop(extent(blocks)) as turn, code.loop(own_tiles) as index:
+            turns = reader.blocks(extent(blocks)) if reader else code.loop(extent(blocks))
+            with turns as turn, code.loop(own_tiles) as index:
                 row = code.index(
                     (first + index) * height if shorter else first_row(first + index, height, count)
                 )
@@ -189,19 +209,19 @@ class CpuProduct(CpuWork):
                 base = code.index(self.left.offset + offset(self.left.axes[0], batch) + offset(blocks, turn))
 
                 def weights(step: Size, opening: bool) -> list[Expr]:
-                    if not self.packed:
+                    if not reader:
                         start = code.index(matrix + offset(self.right.axes[1], turn * extent(block) + step))
                         return [code.load(right, start + column, lanes) for column in columns]
-                    start = ((matrix * panels + panel) * extent(steps) + turn * extent(block)) * step_size
                     if most_tiles > 1 and not rows_first and opening:
-                        ahead = extent(block) * step_size + (index * extent(block) + step) * pace
-                        code.prefetch(right, start + ahead)
-                    start = code.index(start + step * step_size)
-                    return [code.load(right, start + v * loaded, loaded) for v in range(breadth)]
+                        reader.prefetch(index, step)
+                    return reader.vectors(step)
 
                 def sums_at(offsets: Sequence[Size]) -> list[list[Expr]]:
                     starts = [code.index(base + at) for at in offsets]
-                    sums = tile.multiply(code, left, starts, block, weights, breadth, lanes)
+                    if in_pairs:
+                        sums = tile.multiply_pairs(code, left, starts, block, weights, breadth)
+                    else:
+                        sums = tile.multiply(code, left, starts, block, weights, breadth, lanes)
                     if kept_lanes == lanes:
                         return sums
                     return [[tile.first_lanes(value, kept_lanes) for value in values] for values in sums]
@@ -269,16 +289,6 @@ def first_row(index: Size, height: int, count: Size) -> Size:
     return maximum(tile_start(index, height, count), 0)
 
 
-def pack_columns(weights: np.ndarray, lanes: int, vectors: int) -> np.ndarray:
-    """Cut the last axis into panels. Where it does not divide, the last vectors overlap."""
-    width = weights.shape[-1]
-    panels = math.ceil(width / (lanes * vectors))
-    if width % (lanes * vectors):
-        starts = np.minimum(np.arange(panels * vectors) * lanes, width - lanes)
-        weights = np.take(weights, (starts[:, None] + np.arange(lanes)).ravel(), axis=-1)
-    return weights.reshape(*weights.shape[:-1], panels, lanes * vectors)
-
-
 def add_to_held(code: TirWriter, held: Expr, start: Size, values: list[Expr], turn: Size) -> None:
     lanes = type_of(values[0])[1]
     with code.when(code.below(turn, 1)):
@@ -296,6 +306,12 @@ def row_offsets(rows: Axis, row: Size, height: int) -> list[Size]:
         return [first + index * rows[-1][1] for index in range(height)]
     count = extent(rows)
     return [offset(rows, row + (n if n < least(count) else minimum(n, count - 1))) for n in range(height)]
+
+
+def _in_groups(depth: Axis, group: int) -> Axis:
+    if group == 1 or not depth:
+        return depth
+    return join([depth[:-1], ((ceil_divide(depth[-1][0], group), group),)])
 
 
 def _split(steps: Axis, most: int) -> tuple[Axis, Axis]:

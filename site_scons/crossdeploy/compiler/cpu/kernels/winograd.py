@@ -27,13 +27,13 @@ from crossdeploy.compiler.cpu.kernels.code import (
 )
 from crossdeploy.compiler.cpu.kernels.formula import write, write_held
 from crossdeploy.compiler.cpu.kernels.maths import multiply_add
+from crossdeploy.compiler.cpu.kernels.packing import Packing, Panel, pack_columns, store_parts
 from crossdeploy.compiler.cpu.kernels.product import (
     ProductTiling,
     add_to_held,
     chunk_span,
     chunks_of,
     first_row,
-    pack_columns,
     row_offsets,
 )
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
@@ -149,7 +149,10 @@ class CpuSpectrum(CpuWork):
 
 @dataclass(frozen=True)
 class CpuWinograd(CpuWork):
-    """Buffer 0 is a spectrum, and buffer 1 the weights, as [panel, y, step, x, vector, lane, group]."""
+    """Buffer 0 is a spectrum, and buffer 1 the weights, as [panel, y, step, x, vector, lane, group].
+
+    With CPU variants they lie as a product's do, because another variant may not use Winograd's method.
+    """
 
     name: ClassVar[str] = "winograd"
     tiles: Size
@@ -179,8 +182,15 @@ class CpuWinograd(CpuWork):
                 chunks += panels * chunks % 2 if tiles > 32 else 0
                 yield ProductTiling(height, breadth, steps, min(chunks, groups))
 
+    def _packing(self, machine: Machine, tiling: ProductTiling, weights: str) -> Packing:
+        lanes = machine.lanes("float32", self.filters)
+        return Packing.of(machine, self.dtype, weights, self.filters, lanes, tiling.vectors)
+
     def pack(self, machine: Machine, tiling: ProductTiling, weights: np.ndarray) -> np.ndarray:
         """From [filter, channel, y, x]."""
+        if machine.shares(str(weights.dtype)):
+            matrix = weights.transpose(2, 3, 1, 0).reshape(1, 1, -1, self.filters)
+            return self._packing(machine, tiling, str(weights.dtype)).pack(matrix)
         lanes = machine.lanes("float32", self.filters)
         panels = pack_columns(weights.transpose(2, 1, 3, 0), lanes, tiling.vectors)
         panels = panels.reshape(3, -1, tile.group_of(machine, self.dtype), *panels.shape[2:])
@@ -200,9 +210,12 @@ class CpuWinograd(CpuWork):
             first, own = chunk_span(code, chunk, chunks, groups)
             block = code.scratch(self.dtype, 6 * tiling.depth * width)
             products = code.scratch("float32", 36 * plane)
+            packing = self._packing(code.machine, tiling, str(code.buffers[1].dtype))
+            stored = Panel(
+                code, code.buffers[1], packing, self.depth // packing.group, 0, panel, lanes, breadth
+            )
             with code.loop(6) as y, code.loop(blocks) as turn:
-                start = panel * panel_size + turn * (tiling.depth * 3 * width)
-                self._transform_block(code, block, y, start, steps, breadth, loaded)
+                self._transform_block(stored, block, y, turn, tiling.depth)
                 with code.loop(6) as x, code.loop(own) as group:
                     row = code.index(first_row(first + group, height, self.tiles))
                     base = code.index((y * 6 + x) * self.tiles * self.channels + turn * tiling.depth)
@@ -248,31 +261,36 @@ class CpuWinograd(CpuWork):
                     count = 4 if divides(4, across) else minimum(across - left, 4)
                     write_held(code, formula, pixels, y * (4 * lanes), count, lanes, row, [column])
 
-    def _transform_block(
-        self, code: TirWriter, block: Expr, y: Size, start: Size, steps: int, vectors: int, lanes: int
-    ) -> None:
-        """Row `y` of the transformed weights of one block of channels, as [x, step, vector, lane]."""
-        width, start = lanes * vectors, code.index(start)
-        size = self.channels // tile.group_of(code.machine, self.dtype) * 3 * width
+    def _transform_block(self, stored: Panel, block: Expr, y: Size, turn: Size, channels: int) -> None:
+        """Row `y` of the transformed weights of one block of channels, as [x, step, vector, lane, group]."""
+        code, group = stored.code, tile.group_of(stored.code.machine, self.dtype)
+        steps, parts = channels // stored.packing.group, stored.packing.group // group
+        lanes, width = stored.lanes * group, stored.lanes * group * stored.vectors
+        in_a_tap = self.channels // stored.packing.group
+        step_stride, x_stride = (1, in_a_tap) if stored.packing.shared else (3, 1)
 
         def fill(combine: Callable[[Callable[[Size], Expr]], Expr]) -> None:
-            with code.loop(steps) as step, code.loop(vectors) as v:
+            with code.loop(steps) as step, code.loop(stored.vectors) as v:
+                start = stored.start(v)
 
                 def column(x: int) -> Expr:
-                    at = code.index(start + (step * 3 + x) * width + v * lanes)
+                    at = code.index((turn * steps + step) * step_stride + x * x_stride)
                     return code.let(
                         combine(
                             lambda row: convert(
-                                code.load(code.buffers[1], at + row * size, lanes), self.dtype
+                                stored.load(start, at + row * 3 * in_a_tap, group), self.dtype
                             )
                         )
                     )
 
                 for x, value in enumerate(_of_weights(code, [column(x) for x in range(3)])):
-                    code.store(block, (x * steps + step) * width + v * lanes, value)
+                    store_parts(
+                        code, block, (x * steps + step) * parts * width + v * lanes, width, value, parts
+                    )
 
         with code.when(code.below(y % 5, 1)):
             fill(lambda tap: tap(y // 2))
         with code.when(code.below(0, y % 5)):
-            point = code.let(splat(convert(code.integer((y + 1) // 2 * (y % 2 * 2 - 1)), self.dtype), lanes))
+            point = convert(code.integer((y + 1) // 2 * (y % 2 * 2 - 1)), self.dtype)
+            point = code.let(splat(point, lanes * parts))
             fill(lambda tap: multiply_add(multiply_add(tap(2), point, tap(1)), point, tap(0)))

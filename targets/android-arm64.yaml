@@ -2,6 +2,7 @@ description: 64-bit Arm phones, Android 7 and later; needs the NDK
 os: android
 arch: aarch64
 cpu: cortex-a53
+cpu_variants: [cortex-a76, cortex-a710] # dot products and fp16; i8mm
 libc: {kind: bionic, api: 24}
 page_size: 16384
 toolchain: ndk-r27d

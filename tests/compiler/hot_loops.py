@@ -7,10 +7,15 @@ from itertools import pairwise
 
 from compiler import cases, harness
 from crossdeploy.compiler.codegen.llvm import export_objects
+from crossdeploy.compiler.cpu import pipeline
+from crossdeploy.compiler.cpu.variants import variants_of
+from crossdeploy.config.board import load_board
+from crossdeploy.config.documents import Catalog
 
 # Channels, filters, size, taps, stride, groups.
 LAYERS = {
     "pointwise": (96, 384, 14, 1, 1, 1),
+    "short rows": (16, 96, 28, 1, 1, 1),
     "3x3 stride 2": (64, 128, 28, 3, 2, 1),
     "3x3": (64, 64, 28, 3, 1, 1),
     "depthwise": (96, 96, 28, 3, 1, 96),
@@ -42,9 +47,14 @@ def layer(name, precision):
     return g.model(g.op("Relu", y))
 
 
-def hottest(model, cpu, multiply, folder):
-    """The stretch without branches that is richest in `multiply`: an innermost loop, or one turn of it."""
-    export_objects(harness.build(model, cpu, "aarch64-linux-gnu"), folder)
+def hottest(model, board, cpu, multiply, folder):
+    """The stretch without branches that is richest in `multiply`: an innermost loop, or one turn of it.
+
+    `cpu` is the board's own, or one of its variants.
+    """
+    variants = variants_of(load_board(Catalog(folder), board).cpu, None, "")
+    (variant,) = (each for each in variants if each.cpu.name == cpu)
+    export_objects(pipeline.build(harness.imported(model), variant.target, machine=variant.machine), folder)
     command = ["llvm-objdump-19", "-d", "--no-show-raw-insn", folder / "0.o"]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     code = [

@@ -73,21 +73,28 @@ def test_the_bytes_depend_on_neither_the_hash_seed_nor_the_cores(tmp_path):
     assert builds[0] == builds[1]
 
 
-@pytest.mark.ci
 @pytest.mark.parametrize("layer", hot_loops.LAYERS)
 @pytest.mark.parametrize(
-    ("cpu", "precision", "multiply"),
+    ("board", "cpu", "precision", "multiply"),
     [
-        ("cortex-a76", "fp32", r"fmla\s+v\d+\.4s"),
-        ("cortex-a76", "fp16", r"fmla\s+v\d+\.8h"),
-        ("cortex-a76", "int8", r"sdot\s+v\d+\.4s"),
-        ("cortex-a53", "fp32", r"fmla\s+v\d+\.4s"),
-        ("cortex-a53", "int8", r"smlal2?\s+v\d+\.4s"),
+        pytest.param(board, *rest, marks=pytest.mark.ci if board == "linux-arm64" else pytest.mark.full)
+        for board, *rest in [
+            ("linux-arm64", "cortex-a53", "fp32", r"fmla\s+v\d+\.4s"),
+            ("linux-arm64", "cortex-a53", "int8", r"smlal2?\s+v\d+\.4s"),
+            ("linux-arm64", "cortex-a76", "fp16", r"fmla\s+v\d+\.8h"),
+            ("linux-arm64", "cortex-a76", "int8", r"sdot\s+v\d+\.4s"),
+            ("linux-arm64", "cortex-a710", "int8", r"smmla\s+v\d+\.4s"),
+            ("raspberry-pi-5", "cortex-a76", "fp32", r"fmla\s+v\d+\.4s"),
+            ("raspberry-pi-5", "cortex-a76", "fp16", r"fmla\s+v\d+\.8h"),
+            ("raspberry-pi-5", "cortex-a76", "int8", r"sdot\s+v\d+\.4s"),
+        ]
     ],
 )
-def test_arm_loops_multiply_vectors_and_spill_nothing(cpu, precision, multiply, layer, tmp_path):
+def test_arm_loops_multiply_vectors_and_spill_nothing(board, cpu, precision, multiply, layer, tmp_path):
     if (layer, precision) == ("depthwise", "int8"):
         multiply = r"smlal2?\s+v\d+\.4s"  # sdot adds neighbouring lanes, which here are different channels
-    loop = hot_loops.hottest(hot_loops.layer(layer, precision), cpu, multiply, tmp_path)
-    assert loop.count(multiply) > len(loop.instructions) * (0.3 if layer == "depthwise" else 0.7)
+    loop = hot_loops.hottest(hot_loops.layer(layer, precision), board, cpu, multiply, tmp_path)
+    # An smmla does twice the work of the others, on the same loads.
+    least = 0.3 if layer in ("depthwise", "short rows") else 0.5 if "smmla" in multiply else 0.7
+    assert loop.count(multiply) > len(loop.instructions) * least
     assert loop.spills == []

@@ -70,6 +70,22 @@ def test_extends_merges_replaces_adds_and_removes(load):
     assert (board.threads, board.fallback, board.page_size) == (0, None, 16384)
 
 
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("threads: 2", ["cortex-a76", "cortex-a710"]),
+        ("cpu: cortex-a53", []),
+        ("cpu_variants: []", []),
+        ("cpu: cortex-a72\ncpu_variants: [Neoverse-V2, cortex-a55]", ["cortex-a55", "neoverse-v2"]),
+    ],
+)
+def test_cpu_variants_are_inherited_unless_the_cpu_is_set_and_the_best_comes_last(load, text, names):
+    board = load("extends: parent\ncpu_features: [-lse]", parent=f"extends: linux-arm64\n{text}")
+    assert [(each.name, each.features) for each in board.cpu.variants] == [
+        (name, ("-lse",)) for name in names
+    ]
+
+
 def test_a_projects_file_comes_first_and_may_extend_its_shipped_namesake(load):
     board = load("extends: rk3588\npage_size: 16384", name="rk3588")
     assert (board.cpu.name, board.page_size) == ("cortex-a76", 16384)
@@ -130,6 +146,13 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
     [
         ("extends: host\nthreads: 1\nthreads: 2", ["b.yaml:3:1", "twice, on lines 2 and 3"]),
         ("extends: rk3588\ncpu: cortex-a67", ["b.yaml:2:6", "'cortex-a67'", "did you mean 'cortex-a"]),
+        ("extends: linux-arm64\ncpu_variants: [cortex-a67]", ["b.yaml:2:16", "did you mean 'cortex-a"]),
+        (
+            "extends: rk3588\ncpu_variants: [cortex-a55]",
+            ["b.yaml:2:16", "no instruction that 'cpu: cortex-a76' lacks"],
+        ),
+        ("extends: linux-arm64\ncpu_variants: [cortex-x2, cortex-x2]", ["b.yaml:2:27", "listed twice"]),
+        ("extends: host\ncpu_variants: [haswell]", ["b.yaml:2:16", "'cpu: native'"]),
         ("extends: rk3589", ["b.yaml:1:10", "did you mean 'rk3588'"]),
         ("extends: b", ["goes in a circle: b -> b"]),
         ("extends: host\nlibc:\n\tkind: glibc", ["b.yaml:3:", "tab"]),

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from crossdeploy.config.architectures import ARCHITECTURES, cpu_names, this_machine
+from crossdeploy.config.cpu_features import features_by_cpu, needed_features, tracked_features
 from crossdeploy.core.errors import Unavailable
 from crossdeploy.device.connect import open_device
-from crossdeploy.device.cpu_features import features_by_cpu, needed_features, tracked_features
 from crossdeploy.device.emulator import emulated_cpu, find_emulator
 
 

@@ -82,7 +82,7 @@ def test_a_detector_on_the_board_at_fp32_and_fp16(project):
     output = project.scons("target=linux-arm64", "model=detector", "precision=fp16").output
     assert re.search(r"match \S+ for 'indices', match \S+ for 'boxes', cosine \S+ for 'mask'", output)
     assert "on 10 held-out samples, with a build for this machine, and 3 with the board's own code" in output
-    assert "cortex-a53 has no fp16 arithmetic" in output
+    assert "also run: the code for cortex-a76" in output and "no fp16 arithmetic" not in output
 
 
 @pytest.mark.ci

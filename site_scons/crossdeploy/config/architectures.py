@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -96,6 +96,11 @@ class Cpu:
     features: tuple[str, ...] = ()  # "+x" and "-x", on top of what the name implies
     float_abi: str = ""  # "hard" or "softfp" on armv7, "lp64d" on riscv64
     native_flags: tuple[str, ...] = ()  # for "native": this machine's flags in /proc/cpuinfo
+    variants: tuple[Cpu, ...] = ()  # better CPUs that models have code for too, the best last
+
+    def variant(self, name: str) -> Cpu:
+        """Return one of the variants, or else this CPU alone."""
+        return next((each for each in self.variants if each.name == name), replace(self, variants=()))
 
     @property
     def changes(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import graphlib
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from crossdeploy.config.architectures import (
     native_flags,
     this_machine,
 )
+from crossdeploy.config.cpu_features import features_by_cpu
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.kernel import Kernel, kernel_mistakes, read_kernel
 from crossdeploy.config.nodes import YamlNode
@@ -111,6 +112,7 @@ class Board:
             "arch": self.arch.name,
             "cpu": self.cpu.name,
             "cpu_features": list(self.cpu.features),
+            **({"cpu_variants": [each.name for each in self.cpu.variants]} if self.cpu.variants else {}),
             "libc": {"kind": self.libc.kind, **libc, "bundled": self.libc.bundled},
             "page_size": self.page_size,
             "toolchain": self.toolchain.stem,
@@ -182,7 +184,7 @@ def _cpu(node: YamlNode, arch: Architecture, libc: Libc) -> Cpu:
     name = node.get("cpu", arch.baseline_cpu).lower()
     bionic = libc.kind == "bionic"
     system = (arch.android_triple if bionic else arch.gnu_triple).partition("-")[2]
-    return Cpu(
+    cpu = Cpu(
         arch=arch.name,
         triple=f"{arch.llvm_arch}-{system}",
         name=name,
@@ -191,6 +193,9 @@ def _cpu(node: YamlNode, arch: Architecture, libc: Libc) -> Cpu:
         float_abi="softfp" if bionic and arch.float_abi == "hard" else arch.float_abi,
         native_flags=native_flags() if name == "native" else (),
     )
+    names = [each.lower() for each in node.get("cpu_variants", ())]
+    names.sort(key=lambda each: len(features_by_cpu(arch.name)[each]))
+    return replace(cpu, variants=tuple(replace(cpu, name=each) for each in names))
 
 
 def _package(node: YamlNode) -> Package:
@@ -223,7 +228,7 @@ def _mistakes(catalog: Catalog, node: YamlNode) -> Iterator[UserError]:
             yield UserError(
                 f"'{name}' cannot be a variable's name", "use letters, digits and _", value.key_place
             )
-    yield from _cpu_mistakes(node)
+    yield from list(_cpu_mistakes(node)) or _variant_mistakes(node)
     yield from _libc_mistakes(node)
     yield from _package_mistakes(node)
     for key in ("libraries", "programs", "library_dirs", "licenses"):
@@ -240,6 +245,27 @@ def _cpu_mistakes(node: YamlNode) -> Iterator[UserError]:
         yield node["cpu"].error(f"this machine is not {arch}, so its CPU is not the board's", "name the CPU")
     elif arch and cpu not in ("", "native", *cpu_names(arch)):
         yield node["cpu"].error(f"no {arch} CPU is called '{cpu}'", suggest(cpu, cpu_names(arch)))
+
+
+def _variant_mistakes(node: YamlNode) -> Iterator[UserError]:
+    if (arch := _arch_name(node)) not in ARCHITECTURES:
+        return
+    cpu, features = node.get("cpu", ARCHITECTURES[arch].baseline_cpu).lower(), features_by_cpu(arch)
+    seen = set()
+    for item in node.each("cpu_variants"):
+        name = item.value.lower()
+        if cpu == "native":
+            fix = "remove 'cpu_variants', or set 'cpu' to the oldest CPU that the bundle must run on"
+            yield item.error("'cpu: native' already uses all that this machine has", fix)
+            return
+        if name not in cpu_names(arch):
+            yield item.error(f"no {arch} CPU is called '{name}'", suggest(name, cpu_names(arch)))
+        elif name in seen:
+            yield item.error(f"'{name}' is listed twice", "remove one")
+        elif features[name] <= features[cpu]:
+            cause = f"{name} has no instruction that 'cpu: {cpu}' lacks, so it would add nothing"
+            yield item.error(cause, "remove it, or set 'cpu' to the oldest CPU that the bundle must run on")
+        seen.add(name)
 
 
 def _libc_mistakes(node: YamlNode) -> Iterator[UserError]:

@@ -20,6 +20,7 @@ MAX_PARENTS = 32
 _REPLACED_WHOLE = {"source", "sysroot", "libc"}
 _ADDED_TO = {"system_libraries"}
 _NEVER_INHERITED = {"fallback"}
+_DROPPED_WITH = {"cpu": "cpu_variants"}  # a file that sets the first does not inherit the second
 
 Check = Callable[[YamlNode], Iterable[UserError]]
 
@@ -108,7 +109,7 @@ class Catalog:
             _drop_nulls(node)
             raise_all([*errors, error, *check(node, load_schema(kind))])
         parent = self._with_parents(kind, [*chain, parent_path], errors)
-        for key in _NEVER_INHERITED:
+        for key in (*_NEVER_INHERITED, *(_DROPPED_WITH[key] for key in _DROPPED_WITH if key in node)):
             parent.value.pop(key, None)
         return _merge(parent, node, top=True)
 

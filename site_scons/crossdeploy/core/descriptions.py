@@ -23,3 +23,9 @@ def engine_files(description: Mapping[str, Any]) -> list[str]:
     """Return what a vendor's compiler made of the model, or of its parts. These lie beside its library."""
     parts = (part for split in description.get("splits", ()) for part in split["parts"])
     return [each["engine"]["file"] for each in (description, *parts) if "file" in each.get("engine", {})]
+
+
+def compiled_variants(description: Mapping[str, Any]) -> list[str]:
+    """Return the CPU variants that have code of their own, which the board's `cpu` is not among."""
+    variants = enumerate(description.get("cpu_variants", ()), 1)
+    return [variant["name"] for number, variant in variants if variant["module"] == number]

@@ -7,8 +7,8 @@ from typing import Any
 
 from crossdeploy.config.architectures import ARCHITECTURES
 from crossdeploy.config.board import OLDEST_ANDROID_API, version_tuple
+from crossdeploy.config.cpu_features import features_by_cpu, reported_features
 from crossdeploy.core.errors import UserError
-from crossdeploy.device.cpu_features import features_by_cpu, reported_features
 from crossdeploy.device.facts import DeviceFacts
 
 # Arm's part numbers, from small cores to big: of several, the model is compiled for the biggest.

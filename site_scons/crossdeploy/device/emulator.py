@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crossdeploy.config.architectures import Architecture, Cpu
+from crossdeploy.config.cpu_features import features_by_cpu, needed_features
 from crossdeploy.config.source import Source
 from crossdeploy.core import process
 from crossdeploy.core.errors import Unavailable
-from crossdeploy.device.cpu_features import features_by_cpu, needed_features
 from crossdeploy.provision import conda
 from crossdeploy.provision.store import Store
 

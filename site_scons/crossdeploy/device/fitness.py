@@ -6,8 +6,8 @@ import fnmatch
 from collections.abc import Iterable, Iterator
 
 from crossdeploy.config.board import Board, version_tuple
+from crossdeploy.config.cpu_features import needed_features, reported_features
 from crossdeploy.core.errors import UserError
-from crossdeploy.device.cpu_features import needed_features, reported_features
 from crossdeploy.device.facts import DeviceFacts
 
 _DESCRIBE = "'scons new-board name=NAME device=...' writes a board file that fits it"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable, Sequence
@@ -42,6 +43,7 @@ class RemoteRun:
     repeat: int
     warmup: int
     seed: int = 0
+    cpu_variant: str = ""  # the first run's holds for the whole session
 
 
 def reach(spec: DeviceSpec) -> None:
@@ -107,13 +109,15 @@ def run_remotely(
         return lambda run: _run(session, module, run, backend)
 
     def report(run: RemoteRun) -> dict[str, Any]:
+        if run.cpu_variant:
+            session.get_function("crossdeploy.use_cpu_variant")(run.cpu_variant)
         return _report(session, run, load(run.library)(run), backend)
 
     try:
         return _within(seconds, lambda: list(map(report, runs)))
     except TimeoutError:
         raise UserError(f"{spec.text} did not finish within {seconds} s", "check the connection") from None
-    except (OSError, RuntimeError, ValueError, TypeError) as error:
+    except (OSError, RuntimeError, ValueError, TypeError, AttributeError) as error:
         fix = "check that the server is the tvm_rpc of a bundle for this same board, and read its log"
         names = " or ".join(dict.fromkeys(run.library.name for run in runs))
         raise ProgramFailed(f"{names} failed on {spec.text}: {_last_line(error)}", fix) from None
@@ -177,7 +181,10 @@ def _report(session: Any, run: RemoteRun, times: Sequence[float], backend: str) 
     import numpy
 
     quantiles = {"min_ms": 0, "median_ms": 0.5, "p90_ms": 0.9, "p99_ms": 0.99}
-    report = {name: float(numpy.quantile(times, share)) for name, share in quantiles.items()}
+    report: dict[str, Any] = {name: float(numpy.quantile(times, share)) for name, share in quantiles.items()}
+    with contextlib.suppress(AttributeError):  # an older server, which knows of no variants
+        if variant := session.get_function("crossdeploy.cpu_variant")(run.library.name):
+            report["cpu_variant"] = str(variant)
     gpu = (
         {
             "name": session.device(backend).device_name,

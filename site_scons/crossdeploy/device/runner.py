@@ -37,6 +37,7 @@ class Run:
     warmup: int = 0
     threads: int = 0
     seed: int = 0  # of random operators, which draw the same numbers on each repeat
+    cpu_variant: str = ""  # if not the best that the device can run
 
     @property
     def seconds(self) -> int:
@@ -68,6 +69,7 @@ def _run_in_shell(device: Transport, bundle: str, run: Run) -> dict[str, Any]:
     argv = ["--json", f"--model={run.model}", f"--repeat={run.repeat}", f"--warmup={run.warmup}"]
     argv += [f"--threads={run.threads}"] if run.threads else []
     argv += [f"--seed={run.seed}"] if run.seed else []
+    argv += [f"--cpu-variant={run.cpu_variant}"] if run.cpu_variant else []
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as here, _exchange(device, bundle, here) as there:
         names = [f"input-{index}.npy" for index in range(len(run.inputs))]
         for name, file in zip(names, run.inputs, strict=True):
@@ -141,6 +143,7 @@ def _run_over_rpc(server: RunningServer, bundle: Path, runs: Sequence[Run]) -> l
                 run.repeat,
                 run.warmup,
                 run.seed,
+                run.cpu_variant,
             )
             for run in runs
         ]

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-import tvm
-from tvm import te
-
-from crossdeploy.compiler.codegen.data_object import MOST_IN_A_LIBRARY, export_with_weights
-from crossdeploy.compiler.codegen.llvm import cpu_features, llvm_target
+from crossdeploy.compiler.codegen.data_object import MOST_IN_A_LIBRARY
 from crossdeploy.compiler.codegen.weights_file import WeightsFile
-from crossdeploy.compiler.cpu import pipeline
-from crossdeploy.compiler.frontend.loading import StageHook, stage_writer, to_relax
+from crossdeploy.compiler.cpu.variants import compile_variants, report_tuning, variants_of
+from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.compiler.frontend.random_numbers import takes_seed
 from crossdeploy.compiler.frontend.state import described_state
-from crossdeploy.compiler.tuning.records import Picks, Scope
 from crossdeploy.config.architectures import ARCHITECTURES, Cpu
 from crossdeploy.config.model import Function
 from crossdeploy.core import terminal
@@ -27,23 +22,13 @@ from crossdeploy.model.onnx.reading import refuse_more_weights
 from crossdeploy.model.onnx.values import Unsupported
 from crossdeploy.model.user_code import local_imports
 
-_HALF_ARITHMETIC = "fullfp16"  # the CPU feature with which fp16 is computed, and not just stored
 
-
-def build(
-    name: str,
-    module: tvm.IRModule,
-    target: tvm.target.Target,
-    on_stage: StageHook,
-    picks: Picks | None = None,
-    weights: WeightsFile | None = None,
-) -> Any:
+@contextlib.contextmanager
+def compiling(name: str) -> Iterator[None]:
+    """Turn a failure within TVM into an error that names the model."""
     try:
-        executable = pipeline.build(module, target, on_stage, choose=picks, weights=weights)
-        if any(part.kind == "llvm" for part in executable.mod.imports):
-            return executable
-        return pipeline.build(_with_a_kernel(module), target, weights=weights)
-    except OSError:
+        yield
+    except (OSError, UserError):
         raise  # the weights are written meanwhile, and the disk may be full
     except Exception as error:
         if terminal.verbose:
@@ -51,14 +36,6 @@ def build(
         fix = "cut the graph with 'outputs' to find the operator, and please report it; verbose=1 shows more"
         detail = f": {error}" if isinstance(error, Unsupported) else ""
         raise UserError(f"TVM cannot compile the model{detail}", fix, f"model {name}") from None
-
-
-def _with_a_kernel(module: tvm.IRModule) -> tvm.IRModule:
-    """A model that only passes tensors on has no kernel, and a library without one does not load."""
-    module = module.clone()
-    unused = te.create_prim_func([te.compute([1], lambda index: index)])
-    module["unused"] = unused.with_attr("global_symbol", "unused")
-    return module
 
 
 def compile_model(
@@ -81,22 +58,21 @@ def compile_model(
     module, outputs = to_relax(model, converters, passes, on_stage)
     facts = {**facts, "random": True} if takes_seed(module) else facts
     facts = {**facts, "state": state} if (state := described_state(module)) else facts
-    target = llvm_target(cpu)
-    picks = Picks.recorded(tuning, Scope(str(target.attrs["mcpu"]), str(facts["precision"])))
+    variants = variants_of(cpu, tuning, str(facts["precision"]))
     objects, shipped = out / "objects", out / "shipped"
     objects.mkdir()
     shipped.mkdir()
-    weights = WeightsFile(shipped / f"{facts['name']}.weights")
-    executable = build(str(facts["name"]), module, target, on_stage, picks, weights)
-    export_with_weights(executable, weights, objects)
-    processor = {"name": str(target.attrs["mcpu"]), "features": cpu_features(target)}
-    write_json(
-        objects / "description.json",
-        {**facts, "cpu": processor, "inputs": read_json(inputs), "outputs": outputs},
-    )
-    if facts["precision"] == "fp16" and _HALF_ARITHMETIC not in processor["features"]:
+    with compiling(str(facts["name"])):
+        compile_variants(
+            module, variants, WeightsFile(shipped / f"{facts['name']}.weights"), objects, on_stage
+        )
+    facts = {**facts, "cpu": variants[0].facts, "inputs": read_json(inputs), "outputs": outputs}
+    if cpu.variants:
+        facts["cpu_variants"] = [each.facts | {"module": each.module} for each in variants[1:]]
+    write_json(objects / "description.json", facts)
+    if facts["precision"] == "fp16" and not any(each.machine.half_arithmetic for each in variants):
         gain = "the weights take half the space, and it computes in fp32, at about the same speed"
-        terminal.announce("note", f"{processor['name']} has no fp16 arithmetic that we use: {gain}")
+        terminal.announce("note", f"{variants[0].facts['name']} has no fp16 arithmetic that we use: {gain}")
     if dump_ir:
         terminal.announce("keep", f"the IR of each stage in {shown(out.parent / dump_ir / 'ir')}")
-    return local_imports() + picks.report()
+    return local_imports() + report_tuning(variants)

@@ -10,9 +10,10 @@ import numpy as np
 import tvm
 from tvm import relax
 
-from crossdeploy.backends.cpu.compiler import build
+from crossdeploy.backends.cpu.compiler import compiling
 from crossdeploy.backends.cpu.stepping import Stepper
 from crossdeploy.compiler.codegen.llvm import this_machine_target
+from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.compiler.frontend.random_numbers import takes_seed
 from crossdeploy.compiler.frontend.state import described_state, input_count
@@ -27,9 +28,9 @@ def compile_here(
 ) -> tuple[Callable[[Sequence[np.ndarray]], list[np.ndarray]], list[dict[str, Any]]]:
     """Return a function from inputs to outputs, and the description of those."""
     module, outputs = to_relax(model, converters, passes, stage_writer(None))
-    main = relax.VirtualMachine(build(name, module, this_machine_target(), stage_writer(None)), tvm.cpu())[
-        "main"
-    ]
+    with compiling(name):
+        executable = pipeline.build(module, this_machine_target())
+    main = relax.VirtualMachine(executable, tvm.cpu())["main"]
     first_run = [tvm.runtime.tensor(np.zeros(2, np.uint64))] * takes_seed(module)
     state, count = described_state(module), input_count(module)
 

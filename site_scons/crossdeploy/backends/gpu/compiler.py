@@ -62,6 +62,7 @@ def compile_timed(
     keep_float: Sequence[str],
     shapes: Sequence[Any],
     objects: Path,
+    cpu_variant: str = "",
     **given: Any,
 ) -> None:
     """The model for inputs of these shapes alone, with one more output for each part: its calls' times."""
@@ -85,6 +86,7 @@ def compile_timed(
     def time_on_cpu(part: ModelPart, folder: Path) -> None:
         write_json(folder / "ordinary.json", ordinary["parts"][part.number])
         settings = {key: given[key] for key in _FOR_THE_CPU}
+        settings["cpu_variant"] = cpu_variant
         cpu_timed.compile_timed(
             folder, model=part.graph, description=folder / "ordinary.json", tilings={}, **settings
         )

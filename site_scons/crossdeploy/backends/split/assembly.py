@@ -53,7 +53,8 @@ class Assembler:
             for file in objects:
                 shutil.move(file, self.objects / f"{prefix}{file.name}")
             described = read_json(folder / "objects/description.json")
-        part.facts.update({key: described[key] for key in ("cpu", "outputs", "random") if key in described})
+        kept = ("cpu", "cpu_variants", "outputs", "random")
+        part.facts.update({key: described[key] for key in kept if key in described})
         part.facts["symbol_prefix"] = prefix
 
     def compile_cpu_part(self, part: ModelPart, **settings: Any) -> None:
@@ -75,6 +76,11 @@ class Assembler:
         described = {**self._facts, **more, "inputs": inputs, "outputs": outputs, "splits": self.splits}
         if any(part.facts.get("random") for part in self.all_parts()):
             described["random"] = True
+        if varied := [part.facts for part in self.all_parts() if "cpu_variants" in part.facts]:
+            # The model has code of its own for a variant if any part has.
+            in_each_part = zip(*(facts["cpu_variants"] for facts in varied), strict=True)
+            described["cpu"] = varied[0]["cpu"]
+            described["cpu_variants"] = [max(same, key=lambda x: x["module"]) for same in in_each_part]
         write_json(self.objects / "description.json", described)
 
 

@@ -13,6 +13,7 @@ import tvm
 from tvm.target import codegen
 
 from crossdeploy.config.architectures import Cpu, native_flags, this_machine
+from crossdeploy.config.cpu_features import reported_features, tracked_features
 from crossdeploy.core.errors import UserError
 
 # A virtual machine may hide x86 features that its CPU's name implies. /proc/cpuinfo spells a few otherwise.
@@ -33,6 +34,9 @@ _MASKABLE = (
     "xop",
 )
 
+# For these, LLVM unrolls our tiles again and moves single loads in among the multiplies, where each stalls.
+_IN_ORDER = ("cortex-a35", "cortex-a53", "cortex-a55", "cortex-a510", "cortex-a520")
+
 
 def llvm_target(cpu: Cpu) -> tvm.target.Target:
     settings: dict[str, Any] = {"kind": "llvm", "mtriple": cpu.triple, "mcpu": cpu.name}
@@ -41,6 +45,13 @@ def llvm_target(cpu: Cpu) -> tvm.target.Target:
         settings["mcpu"] = codegen.llvm_get_system_cpu()
         if cpu.arch == "x86_64" and cpu.native_flags:
             features = _masked(cpu_features(tvm.target.Target(settings)), cpu.native_flags) + features
+        elif cpu.arch == "aarch64" and cpu.native_flags:
+            # LLVM may not know a new core, and a kernel or a virtual machine may hide features of an old one.
+            present = reported_features(cpu.arch, cpu.native_flags)
+            absent = tracked_features(cpu.arch) - present
+            features = [*(f"-{x}" for x in sorted(absent)), *(f"+{x}" for x in sorted(present)), *features]
+    if cpu.arch == "aarch64" and settings["mcpu"] in _IN_ORDER:
+        features.append("-use-postra-scheduler")
     if features:
         settings["mattr"] = features
     if cpu.arch == "armv7":

@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tvm import relax
 
 from crossdeploy.compiler.codegen.library import KernelCall, KernelLibrary
-from crossdeploy.core.files import read_json, write_json
+from crossdeploy.core.files import write_json
 
 CLOCK = "crossdeploy.clock"  # the output that holds the times
 
@@ -29,13 +30,12 @@ def with_output(body: relax.SeqExpr, last: relax.Var) -> relax.Tuple:
 
 def write_timed(
     out: Path,
-    description: Path,
+    facts: dict[str, Any],
     clock: Mapping[str, object],
     calls: Sequence[KernelCall],
     tilings: Mapping[str, list[str]],
 ) -> None:
     """Write the description, with `clock` as one more output, and calls.json."""
-    facts = read_json(description)
     facts["outputs"].append({**clock, "name": CLOCK, "position": len(facts["outputs"])})
     write_json(out / "objects" / "description.json", facts)
     write_json(out / "calls.json", {"calls": list(map(dataclasses.asdict, calls)), "tilings": tilings})

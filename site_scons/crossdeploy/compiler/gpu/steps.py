@@ -99,4 +99,6 @@ def compile_timed(
     (out / "objects").mkdir()
     build(name, [module], gpu, llvm_target(cpu), choose=picks, timed=timed).export(out / "objects", tools)
     (calls,) = timed
-    write_timed(out, description, {"shape": [len(calls)], "dtype": "float64"}, calls, picks.offered)
+    write_timed(
+        out, read_json(description), {"shape": [len(calls)], "dtype": "float64"}, calls, picks.offered
+    )

@@ -74,7 +74,8 @@ class Picks:
     """Chooses tilings for the pipeline: those asked for where they are possible, and else the defaults."""
 
     def __init__(self, wanted: Mapping[str, str], file: Path | None = None, complaint: str = "") -> None:
-        self._wanted, self._file, self._complaint = wanted, file, complaint
+        self.wanted, self._file, self._complaint = wanted, file, complaint
+        self.found = not complaint  # whether the file has records for its scope, even if they are empty
         self.offered: dict[str, list[str]] = {}
 
     @staticmethod
@@ -88,7 +89,7 @@ class Picks:
 
     def __call__(self, key: str, tilings: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
         texts = self.offered[key] = [tiling_text(tiling) for tiling in tilings]
-        return tilings[texts.index(self._wanted[key]) if self._wanted.get(key) in texts else 0]
+        return tilings[texts.index(self.wanted[key]) if self.wanted.get(key) in texts else 0]
 
     def report(self) -> list[Path]:
         """Once the model is compiled, say what became of the records. Return their file if that is a warning.
@@ -97,11 +98,11 @@ class Picks:
         """
         if not self._file:
             return []
-        used = sum(tiling in self.offered.get(key, ()) for key, tiling in self._wanted.items())
+        used = sum(tiling in self.offered.get(key, ()) for key, tiling in self.wanted.items())
         if used:
             terminal.announce("tuned", f"{used} kernels, from {shown(self._file)}")
         complaint = self._complaint
-        if stale := len(self._wanted) - used:
+        if stale := len(self.wanted) - used:
             complaint = f"has {stale} records that fit no layer any more; run scons tune again"
         if complaint:
             terminal.warn(f"{shown(self._file)} {complaint}")

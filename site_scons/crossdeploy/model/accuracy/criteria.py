@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from crossdeploy.config.model import Limits, Signature
@@ -43,3 +43,12 @@ class Agreement:
     summary: str
     largest_error: float  # over the elements that are finite on both sides
     cosine: float  # of the output that agrees least
+
+
+def worst_variant(first: Agreement, variants: Mapping[str, Agreement]) -> Agreement:
+    """Of the results for a CPU and for its variants, return the first failure, or else the worst."""
+    for name, result in variants.items():
+        if first.passed and not result.passed:
+            return replace(result, summary=f"in the variant for {name}, {result.summary}")
+    results = (first, *variants.values())
+    return min(results, key=lambda result: (result.passed, result.cosine, -result.largest_error))

@@ -12,26 +12,30 @@ from pathlib import Path
 from typing import Literal
 
 from crossdeploy.bundle.manifest import file_hashes
+from crossdeploy.config.board import Board
 from crossdeploy.config.request import Request
 from crossdeploy.core import terminal
 from crossdeploy.core.archives import unpack
+from crossdeploy.core.descriptions import compiled_variants
 from crossdeploy.core.digests import file_digest
 from crossdeploy.core.errors import ManyErrors, Unavailable, UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.steps import Step
 from crossdeploy.device.connect import chosen_device, open_device
 from crossdeploy.device.loading import load_everything
+from crossdeploy.device.local import Local
 from crossdeploy.device.qemu import Qemu
 from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_model, run_program
 from crossdeploy.device.server import rpc_server
 from crossdeploy.device.transport import ProgramFailed, Transport
-from crossdeploy.model.accuracy.criteria import Agreement
+from crossdeploy.model.accuracy.criteria import Agreement, worst_variant
 from crossdeploy.provision.store import Store
 from crossdeploy.workflows.build.plan import BundlePlan
 from crossdeploy.workflows.build.publish import release_files
 from crossdeploy.workflows.device.deploy import trial_copy
 from crossdeploy.workflows.device.programs import run_tests
+from crossdeploy.workflows.model import board_code
 from crossdeploy.workflows.model.accuracy import (
     compare_at_sizes,
     compare_outputs,
@@ -53,6 +57,7 @@ class Verification:
     reason: str = ""  # empty if it passed
     fix: str = ""
     models: Mapping[str, Agreement] = field(default_factory=dict)  # those that ran to their end
+    cpu_variants: Mapping[str, str] = field(default_factory=dict)  # for a model that has any: which were run
     loader: str = ""  # what the board's loader was given; empty if it was not run
     started: str = ""  # with no model: which of our programs were tried
     tests: tuple[str, ...] = ()  # those of the bundle's own that passed
@@ -92,6 +97,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verification:
     except Unavailable as error:
         return Verification(status="not run", reason=error.cause, fix=error.fix)
     agreements: dict[str, Agreement] = {}
+    variants: dict[str, str] = {}
     loader = started = ""
     tests: list[str] = []
 
@@ -101,6 +107,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verification:
             reason=reason,
             fix=fix,
             models=agreements,
+            cpu_variants={name: text for name, text in variants.items() if text},
             loader=loader,
             started=started,
             tests=tuple(tests),
@@ -117,8 +124,8 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verification:
             terminal.announce("verify", f"{plan.name} on {device.name}")
             with terminal.Progress(f"verify {plan.name}"):
                 for model in plan.models:
-                    outputs = Path(tempfile.mkdtemp(dir=scratch))
-                    agreements[model.model.name] = _try_model(model, device, bundle, outputs)
+                    name = model.model.name
+                    agreements[name], variants[name] = _try_model(model, device, bundle, store)
                 if apart:
                     bundle = trial_copy(plan, device, folder)
                 if not plan.models:
@@ -148,12 +155,46 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verification:
     return verdict("passed")
 
 
-def _try_model(model: ModelPlan, device: Transport | RunningServer, bundle: str, scratch: Path) -> Agreement:
-    def run(inputs: Sequence[Path], outputs: Path) -> None:
-        run_model(device, bundle, Run(model=model.model.name, inputs=inputs, outputs=outputs))
+def _try_model(
+    model: ModelPlan, device: Transport | RunningServer, bundle: str, store: Store
+) -> tuple[Agreement, str]:
+    """Return the worst result of its CPU variants, and which of them were run."""
+    board, results, not_run = model.job.board, {}, {}
+    variants = compiled_variants(read_json(model.objects.path / "description.json"))
+    first = _try_variant(model, device, bundle, board.cpu.name if variants else "")
+    for name in variants:
+        try:
+            variant = board_code.as_variant(board, name)
+            own = _emulator_for(variant, store) if isinstance(device, Qemu) else device
+            results[name] = _try_variant(model, own, bundle, name)
+        except Unavailable as error:
+            not_run[name] = board_code.reason(error)
+        except ProgramFailed as error:
+            if not (lack := re.search("this CPU lacks .*", error.cause)):
+                raise ProgramFailed(f"in the variant for {name}, {error.cause}", error.fix) from None
+            not_run[name] = lack[0]
+    return worst_variant(first, results), board_code.variants_text(list(results), not_run)
 
-    run((), scratch)
-    return compare_at_sizes(model, run, compare_outputs(model, scratch), device.emulated)
+
+def _emulator_for(board: Board, store: Store) -> Transport:
+    """This machine stands in for a CPU that QEMU lacks, if it can."""
+    try:
+        return Qemu(board, store)
+    except Unavailable:
+        if board_code.runs_natively(board):
+            return Local(store)
+        raise
+
+
+def _try_variant(model: ModelPlan, device: Transport | RunningServer, bundle: str, name: str) -> Agreement:
+    def run(inputs: Sequence[Path], outputs: Path) -> None:
+        run_model(
+            device, bundle, Run(model=model.model.name, inputs=inputs, outputs=outputs, cpu_variant=name)
+        )
+
+    with tempfile.TemporaryDirectory(prefix="crossdeploy verify ") as scratch:
+        run((), Path(scratch))
+        return compare_at_sizes(model, run, compare_outputs(model, Path(scratch)), device.emulated)
 
 
 def _unpacked(plan: BundlePlan, scratch: Path) -> Path:
@@ -223,7 +264,9 @@ def _board_library_missed(folder: Path, printed: str) -> str:
 
 def verdict_text(name: str, verdict: Verification) -> str:
     lines = [f"{verdict.status}: {name}" + (f" on {verdict.where}" if verdict.where else "")]
-    lines += [f"  {model}: {result.summary}" for model, result in verdict.models.items() if result.passed]
+    for model, result in verdict.models.items():
+        lines += [f"  {model}: {result.summary}"] if result.passed else []
+        lines += [f"    {verdict.cpu_variants[model]}"] if model in verdict.cpu_variants else []
     lines += [f"  loader: {verdict.loader}"] if verdict.loader else []
     lines += [f"  test passed: {test}" for test in verdict.tests]
     if verdict.status != "passed":

@@ -241,6 +241,7 @@ def _staged(plan: ModelPlan, board: Board, staged_bundle: Built, store: Store) -
         "needs_driver": plan.backend.needs_driver,
         "emulable": plan.backend.emulable,
         "facts": plan.facts,
+        "description": plan.objects / "description.json",
         "parts": {part: staged_bundle / part for part in parts},
         "store": store,
     }

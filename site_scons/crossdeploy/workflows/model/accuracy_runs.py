@@ -133,28 +133,35 @@ def spot_check(
     """The board's own code, which is slow to emulate, must answer as the build that was measured does."""
     test, measured = Trial(**trial), read_json(measured_here / "measured.json")
     watched: list[Path] = []
-    if not measured["missed"]:
+
+    def compare(code: BoardCode) -> Scores:
         scores = Scores(outputs=read_json(description)["outputs"], takes_photos=False)
+        deadline = time.monotonic() + _EMULATED_SECONDS
+        for index, sample in enumerate(itertools.islice(test.samples(), _EMULATED_SAMPLES)):
+            scores.add(load_arrays(measured_here / str(index)), code.run(sample.inputs))
+            if time.monotonic() > deadline:
+                break
+        return scores
+
+    if not measured["missed"]:
         try:
-            _compare_few(test, BoardCode(Staged(**staged)), measured_here, scores)
+            code = BoardCode(Staged(**staged))
+            first = compare(code)
         except Unavailable as error:
             measured["how"] += f"; the board's own code was not run: {reason(error)}"
             watched = watched_after(error, test.signature.file)
         else:
-            measured["how"] += f", and {scores.samples} with the board's own code"
+            variants, which = code.for_each_variant(compare)
+            measured["how"] += f", and {first.samples} with the board's own code{which}"
             limits = test.limits
             per_output = Limits(
                 min_cosine=limits.min_cosine, min_match=limits.min_match, outputs=limits.outputs
             )
-            missed = scores.shortfalls(per_output, test.precision)
-            measured["missed"] = [f"between the board's code and this machine's, {text}" for text in missed]
+            compared = {"code": first} | {f"code for {name}": scores for name, scores in variants.items()}
+            measured["missed"] = [
+                f"between the board's {whose} and this machine's, {text}"
+                for whose, scores in compared.items()
+                for text in scores.shortfalls(per_output, test.precision)
+            ]
     write_json(out / "measured.json", measured)
     return watched
-
-
-def _compare_few(test: Trial, code: BoardCode, answers: Path, scores: Scores) -> None:
-    deadline = time.monotonic() + _EMULATED_SECONDS
-    for index, sample in enumerate(itertools.islice(test.samples(), _EMULATED_SAMPLES)):
-        scores.add(load_arrays(answers / str(index)), code.run(sample.inputs))
-        if time.monotonic() > deadline:
-            break

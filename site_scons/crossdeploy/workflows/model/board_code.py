@@ -5,18 +5,19 @@ from __future__ import annotations
 import re
 import signal
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from crossdeploy.config.architectures import native_flags, this_machine
 from crossdeploy.config.board import Board
+from crossdeploy.config.cpu_features import needed_features, reported_features
 from crossdeploy.core import process
+from crossdeploy.core.descriptions import compiled_variants
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import read_json
-from crossdeploy.device.cpu_features import needed_features, reported_features
 from crossdeploy.device.local import Local
 from crossdeploy.device.qemu import Qemu
 from crossdeploy.device.runner import Run, run_model
@@ -32,6 +33,7 @@ _MOST_EMULATED = 2.5e9
 _COST_OF_AN_ELEMENT = 20
 # The audit judges whether a bundle loads on its board. This machine may lack what the board has.
 _LOADER_REFUSES = re.compile(r"[^\s:]+: cannot open shared object file|version `[^']+' not found")
+_Result = TypeVar("_Result")
 _FIX = "run 'scons verify', with device= for the board"
 
 
@@ -44,6 +46,7 @@ class Staged:
     needs_driver: bool
     emulable: bool
     facts: Path
+    description: Path
     parts: Mapping[str, Path]  # what a run reads of the bundle, so that a change to the rest costs no run
     store: Store
 
@@ -55,13 +58,29 @@ class NotOnAnyMachine(Unavailable):
 class BoardCode:
     """Opening or running it raises `Unavailable`, with the reason, if this machine cannot do so."""
 
-    def __init__(self, staged: Staged) -> None:
+    def __init__(self, staged: Staged, variant: str = "") -> None:
+        """It runs the code for the board's own `cpu`, unless it is given one of its variants."""
+        self._variants = [] if variant else compiled_variants(read_json(staged.description))
+        self._cpu_variant = variant or (staged.board.cpu.name if self._variants else "")
+        staged = replace(staged, board=as_variant(staged.board, variant)) if variant else staged
         self._staged, self._bundle = staged, staged.parts["lib"].parent
         waived = (waiver.file for waiver in staged.board.waivers if waiver.check == "undefined-symbol")
         if any(fnmatchcase(f"models/{staged.name}.so", files) for files in waived):
             raise NotOnAnyMachine("the board file waives symbols that only the board has", _FIX)
-        self._device = Local(staged.store) if _runs_natively(staged.board) else _emulator(staged)
+        self._device = Local(staged.store) if runs_natively(staged.board) else _emulator(staged)
         self.where = self._device.name
+
+    def for_each_variant(self, work: Callable[[BoardCode], _Result]) -> tuple[dict[str, _Result], str]:
+        """Return the result for each variant that can run here, and a clause that says which those are."""
+        results, not_run = {}, {}
+        for name in self._variants:
+            try:
+                results[name] = work(BoardCode(self._staged, name))
+            except Unavailable as error:
+                not_run[name] = reason(error)
+            except ProgramFailed as error:
+                raise ProgramFailed(f"in the variant for {name}, {error.cause}", error.fix) from None
+        return results, f"; {variants_text(list(results), not_run)}" if self._variants else ""
 
     def affords(self, work: Mapping[str, Any]) -> bool:
         """Say whether a run of so many `multiply_adds` and `elements` is quick enough for a check."""
@@ -69,7 +88,7 @@ class BoardCode:
 
     def write_outputs(self, inputs: Sequence[Path], outputs: Path) -> None:
         try:
-            run = Run(model=self._staged.name, inputs=inputs, outputs=outputs)
+            run = Run(model=self._staged.name, inputs=inputs, outputs=outputs, cpu_variant=self._cpu_variant)
             run_model(self._device, str(self._bundle), run)
         except ProgramFailed as error:
             if refusal := _LOADER_REFUSES.search(error.cause):
@@ -89,7 +108,17 @@ class BoardCode:
             return load_arrays(Path(scratch))
 
 
-def _runs_natively(board: Board) -> bool:
+def as_variant(board: Board, name: str) -> Board:
+    return replace(board, cpu=board.cpu.variant(name))
+
+
+def variants_text(run: Sequence[str], not_run: Mapping[str, str]) -> str:
+    """Say which CPU variants were run, and why the others were not."""
+    parts = [f"also run: the code for {' and '.join(run)}"] if run else []
+    return "; ".join([*parts, *(f"not run: the code for {name} ({why})" for name, why in not_run.items())])
+
+
+def runs_natively(board: Board) -> bool:
     if board.cpu.name == "native":
         return True
     if board.arch.name != this_machine() or board.libc.kind == "bionic":

@@ -18,7 +18,7 @@ from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.model.accuracy.agreement import judge_outputs
 from crossdeploy.model.accuracy.arrays import save_arrays
-from crossdeploy.model.accuracy.criteria import Agreement, Criteria
+from crossdeploy.model.accuracy.criteria import Agreement, Criteria, worst_variant
 from crossdeploy.model.accuracy.size_trials import Runner, SizeTrials, Trial
 from crossdeploy.workflows.model.board_code import BoardCode, Staged, reason, watched_after
 
@@ -42,20 +42,24 @@ def check_bundle(
         write_no_reference(out, problem)
         return []
 
-    def measure(run: Runner, code: str, affordable: Callable[[Trial], bool]) -> None:
+    def measure(run: Runner, affordable: Callable[[Trial], bool]) -> Agreement:
         agreement = None if sizes_only else _on_sample(rules, run)
         if size_trials:
             agreement = SizeTrials(**size_trials).judge(rules, run, agreement, affordable)
         assert agreement
-        _write(out, rules, agreement, code, "made-up inputs" if sizes_only else "")
+        return agreement
 
+    inputs = "made-up inputs" if sizes_only else ""
     try:
         code = BoardCode(bundle)
-        measure(code.write_outputs, f"the board's own code on {code.where}", code.affords)
+        first = measure(code.write_outputs, code.affords)
+        variants, which = code.for_each_variant(lambda each: measure(each.write_outputs, each.affords))
+        where = f"the board's own code on {code.where}{which}"
+        _write(out, rules, worst_variant(first, variants), where, inputs)
     except Unavailable as error:
         if stand_in:
             where = f"{kernels} built for this machine ({reason(error)})"
-            measure(_stand_in(bundle.name, **stand_in), where, lambda _: True)
+            _write(out, rules, measure(_stand_in(bundle.name, **stand_in), lambda _: True), where, inputs)
         else:
             _unchecked(out, f"the board's code cannot run here ({reason(error)}); {error.fix}")
         return watched_after(error, rules.signature.file)

@@ -22,6 +22,10 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
     model, facts, verdicts = plan.model, read_json(plan.facts.path), read_verdicts(plan.verdicts.path)
     lines = [f"{model.name} on {board.name}, with the {plan.backend.name} back end"]
     lines += [f"  note: {model.notice}"] if model.notice else []
+    if board.cpu.variants and plan.backend.name == "cpu":
+        lines += [
+            f"CPUs: {board.cpu.name}, with variants for {' and '.join(x.name for x in board.cpu.variants)}"
+        ]
     inputs = read_json(plan.job.inputs.path)
     for title, tensors in (("Inputs", inputs), ("Outputs", facts["outputs"])):
         lines += [f"{title}:", terminal.table([_tensor_row(item) for item in tensors])]

@@ -22,7 +22,17 @@ from crossdeploy.workflows.device.deploy import trial_copy
 from crossdeploy.workflows.device.run import input_files
 
 FORMAT = 1
-_FIGURES = ("median_ms", "p90_ms", "p99_ms", "min_ms", "peak_rss_bytes", "repeat", "warmup", "threads")
+_FIGURES = (
+    "median_ms",
+    "p90_ms",
+    "p99_ms",
+    "min_ms",
+    "peak_rss_bytes",
+    "repeat",
+    "warmup",
+    "threads",
+    "cpu_variant",
+)
 
 
 def bench_file(plan: BundlePlan) -> Path:
@@ -79,6 +89,7 @@ def figure_rows(figures: Mapping[str, Any]) -> list[tuple[str, ...]]:
     return [
         ("latency", "median {median_ms:.3f} ms, p90 {p90_ms:.3f} ms, p99 {p99_ms:.3f} ms".format(**figures)),
         ("runs", f"{figures['repeat']}, after {figures['warmup']} to warm up{threads}"),
+        *([("code for", figures["cpu_variant"])] if "cpu_variant" in figures else []),
         ("peak memory", terminal.size_text(memory) if memory else "not exposed"),
         ("clock", span("clock_mhz", "MHz")),
         ("temperature", span("temperature_c", "C")),

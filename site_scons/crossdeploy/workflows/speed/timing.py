@@ -70,7 +70,15 @@ class Timer:
         self.bundle, self.model, self.device, self.threads = bundle, model, device, threads
         self.description = read_json(model.objects.path / "description.json")
         gpu, cpu = model.objects.step.arguments.get("gpu"), self.description.get("cpu", {})
-        self.scope = Scope(gpu.scope if isinstance(gpu, Gpu) else cpu.get("name", ""), model.precision)
+        self.cpu_variant = self._variant_on_device() if "cpu_variants" in self.description else ""
+        processor = gpu.scope if isinstance(gpu, Gpu) else self.cpu_variant or cpu.get("name", "")
+        self.scope = Scope(processor, model.precision)
+
+    def _variant_on_device(self) -> str:
+        """The CPU variant that the device chooses is the one that is timed and tuned."""
+        with self._on_device([]) as (bundle, _):
+            (report,) = run_in_turn(self.device, bundle, [Run(model=self.model.model.name)])
+        return str(report.get("cpu_variant", ""))
 
     def recorded(self) -> dict[str, str]:
         """The tilings that the bundle was built with, beyond the defaults."""
@@ -95,6 +103,8 @@ class Timer:
                 **{key: value for key, value in ordinary.arguments.items() if key in _SHARED_ARGUMENTS},
                 "description": self.model.objects / "description.json",
                 "tilings": tilings,
+                **({"cpu_variant": self.cpu_variant} if self.cpu_variant else {}),
+                **({"tuning": ordinary.arguments["tuning"]} if self.model.backend.name == "cpu" else {}),
                 **(
                     {"shapes": self.shapes(files), "objects": self.model.objects}
                     if self.model.job.splits

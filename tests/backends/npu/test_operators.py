@@ -9,6 +9,7 @@ from crossdeploy.backends.npu.portable import portable
 from crossdeploy.backends.registry import find_backend
 from crossdeploy.backends.split.rewritten import rewritten
 from crossdeploy.core.errors import UserError
+from crossdeploy.core.files import read_json
 from crossdeploy.model.onnx.census import census_of_prepared
 from crossdeploy.model.onnx.runtime import open_session
 from crossdeploy.model.onnx.simplify import simplify
@@ -147,24 +148,41 @@ def test_only_a_detectors_selection_is_refused(tmp_path, backend):
         ("rknn", [node("Abs", "x", "a"), node("Atanh", "a", "y")], {"y": "RKNN has no such operator"}),
         ("tidl", [node("Atanh", "x", "a"), node("ArgMax", "a", "y")], {}),
         ("tidl", [node("Mine", "x", "y", domain="my.own")], {"y": "it is not a standard operator"}),
-        ("pulsar2", [node("ArgMax", "x", "y")], {"y": "output 'y' is int64, which pulsar2 does not give"}),
         ("pulsar2", [node("Pow", "x x", "y")], {"y": "unless the exponent is one constant"}),
-        (
-            "rknn",
-            [
-                node("Less", "x x", "a"),
-                node("Not", "a", "b"),
-                node("Or", "b b", "c"),
-                node("Where", "c x x", "y"),
-            ],
-            {"a": "its output is bool", "b": "its output is bool", "c": "no such operator"},
-        ),
     ],
 )
 def test_verdicts(tmp_path, backend, nodes, expected):
     problems = refused(write_model(tmp_path, "odd", make_model(nodes, {"x": [1, 8]}, ["y"])), backend)
     assert problems.keys() == expected.keys()
     assert all(text in problems[layer] for layer, text in expected.items())
+
+
+@pytest.mark.parametrize(
+    ("backend", "nodes", "expected"),
+    [
+        ("pulsar2", [node("ArgMax", "p", "y")], {"y": "it gives int64"}),
+        (
+            "rknn",
+            [
+                node("Less", "p x", "a"),
+                node("Not", "a", "b"),
+                node("Or", "b b", "c"),
+                node("Where", "c x x", "y"),
+            ],
+            {"c": "no such operator"},
+        ),
+    ],
+)
+def test_a_type_that_cannot_leave_the_npu_is_computed_on_the_cpu(tmp_path, backend, nodes, expected):
+    model = make_model([node("MatMul", "x w", "p"), *nodes], {"x": [1, 8]}, ["y"], {"w": WEIGHT(8, 8)})
+    plan = model_steps.plan(write_model(tmp_path, "odd", model), BOARDS[backend], backend=backend)
+    (split,) = plan.job.splits
+    model_steps.run(split.step)
+    parts = read_json(split.path / "split.json")["parts"]
+    causes = {cause["layer"]: cause["reason"] for part in parts for cause in part["causes"]}
+    assert [part["backend"] for part in parts] == [backend, "cpu"] and parts[0]["layers"] == ["p"]
+    assert causes.keys() == expected.keys()
+    assert all(text in causes[layer] for layer, text in expected.items())
 
 
 def test_a_quantised_model_is_refused(tmp_path):

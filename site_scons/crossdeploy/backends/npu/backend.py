@@ -70,13 +70,7 @@ class NpuBackend(Backend):
 
     def subject(self, job: Job) -> Mapping[str, object]:
         """Return the fields of `survey.Surveyed`."""
-        return {
-            "model": job.prepared,
-            "backend": self.name,
-            "input_types": self.input_types,
-            "output_types": self.output_types,
-            "place": Pinned(job.model.file, ""),
-        }
+        return {"model": job.prepared, "backend": self.name, "place": Pinned(job.model.file, "")}
 
     def boundary(self) -> Boundary:
         return Boundary(input_types=self.input_types, output_types=self.output_types, reduces_precision=True)

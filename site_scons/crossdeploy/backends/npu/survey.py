@@ -25,9 +25,6 @@ from crossdeploy.model.precision.layers import layer_name
 class Surveyed:
     model: Path
     backend: str
-    # What may enter and leave the NPU; empty for any type.
-    input_types: Sequence[str]
-    output_types: Sequence[str]
     place: Path
 
 
@@ -90,8 +87,6 @@ class Survey:
             self.problems[index] = self.problems[index] or refusal(SurveyedNode(node, operands, used))
 
     def write(self, out: Path) -> None:
-        while self._refuse_at_the_border():
-            pass
         verdicts = (
             Verdict(layer=layer_name(node), operator=operator_name(node), problem=problem)
             for node, problem in zip(self.nodes, self.problems, strict=True)
@@ -107,21 +102,3 @@ class Survey:
         if node.op_type == "GridSample" and len(self.tensors[node.input[0]].shape) != 4:
             return f"with other than four axes, it is newer than opset {NEWEST_OPSET}"
         return too_new(node, NEWEST_OPSET)
-
-    def _refuse_at_the_border(self) -> bool:
-        """Refuse the nodes that would need a type to enter or leave that cannot. Say if there were any."""
-        subject, before = self.subject, list(self.problems)
-        refused = [node for node, problem in zip(self.nodes, before, strict=True) if problem]
-        inputs = {item.name for item in self.model.graph.input}
-        entering = inputs.union(*(node.output for node in refused))
-        leaving = self.outputs.union(*(node.input for node in refused))
-        for index, node in enumerate(self.nodes):
-            for names, crossing, types, kind, own, verb in (
-                (node.input, entering, subject.input_types, "input", inputs, "take"),
-                (node.output, leaving, subject.output_types, "output", self.outputs, "give"),
-            ):
-                for name in (name for name in names if name and name in crossing and not before[index]):
-                    if types and (dtype := self.tensors[name].dtype.name) not in types:
-                        what = f"{kind} '{name}'" if name in own else f"its {kind}"
-                        self.problems[index] = f"{what} is {dtype}, which {subject.backend} does not {verb}"
-        return self.problems != before

@@ -123,7 +123,7 @@ def test_damaged_model_files_never_raise_anything_else(tmp_path):
     ("settings", "words"),
     [
         ("{shape: [1, 3, 8, 8]}", "does not fit"),
-        ("{image: {layout: nhwc}}", "is no nhwc image"),
+        ("{image: {layout: nhwc}}", "is not an nhwc image"),
         ("{image: {mean: [1, 2]}}", "'mean' does not fit"),
         ("{image: {std: 0}}", "cannot be 0"),
         ("{image: {resize: 8}}", "too small"),

@@ -48,14 +48,19 @@ class FixedTensor:
         return None if self.weight is None else array_of(self.weight)
 
 
+def fixed_shape(declared: onnx.TypeProto) -> list[int] | None:
+    """Return None unless every size is known when the model is built."""
+    tensor = declared.tensor_type
+    fixed = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
+    return [dim.dim_value for dim in tensor.shape.dim] if fixed else None
+
+
 def fixed_tensors(model: onnx.ModelProto) -> dict[str, FixedTensor]:
     """Return the tensors whose types and shapes are known when the model is built."""
     graph, dtype_of, found = model.graph, onnx.helper.tensor_dtype_to_np_dtype, {}
     for item in (*graph.input, *graph.value_info, *graph.output):
-        tensor = item.type.tensor_type
-        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
-            shape = tuple(dim.dim_value for dim in tensor.shape.dim)
-            found[item.name] = FixedTensor(shape, dtype_of(tensor.elem_type))
+        if (shape := fixed_shape(item.type)) is not None:
+            found[item.name] = FixedTensor(tuple(shape), dtype_of(item.type.tensor_type.elem_type))
     return found | {t.name: FixedTensor(tuple(t.dims), dtype_of(t.data_type), t) for t in graph.initializer}
 
 

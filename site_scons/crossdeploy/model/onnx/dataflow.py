@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import onnx
 
-from crossdeploy.model.onnx.census import multiply_adds, typical_shapes
+from crossdeploy.model.onnx.census import fixed_shape, multiply_adds, typical_shapes
 from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.random_operators import is_random
 from crossdeploy.model.onnx.reading import all_nodes
@@ -53,9 +53,7 @@ class Dataflow:
 
     def shape(self, name: str) -> list[int] | None:
         """Return None unless the tensor's shape is fixed."""
-        tensor = self.types.get(name, onnx.TypeProto()).tensor_type
-        fixed = tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim)
-        return [dim.dim_value for dim in tensor.shape.dim] if fixed else None
+        return fixed_shape(self.types.get(name, onnx.TypeProto()))
 
     def reads_fixed_shapes(self, at: int) -> bool:
         return all(self.is_constant(name) or self.shape(name) is not None for name in self.reads[at])

@@ -76,14 +76,14 @@ CASES = [
         "TensorScatter(x, u, n)",
         [4],
         ([5], "index 5"),
-        ([-1], "index -"),
+        ([-1], "index -1 "),
     ),
     _case(
         "float[4, 2] x, int64[2] n",
         "ReverseSequence(x, n)",
         [4, 1],
         ([5, 1], "index 5"),
-        ([-1, 1], "index -"),
+        ([-1, 1], "index -1 "),
     ),
     _case(
         "float[1, 1, 1, 2] x, int64[1,1,1,2] n",

@@ -13,7 +13,7 @@ import tvm
 from tvm import relax, te, tirx
 
 from crossdeploy.compiler.frontend import guard_calls
-from crossdeploy.compiler.frontend.converters.operands import shape_of
+from crossdeploy.compiler.frontend.converters.operands import is_constant, shape_of
 from crossdeploy.compiler.frontend.value_ranges import Range
 from crossdeploy.model.onnx.values import Unsupported
 
@@ -99,6 +99,8 @@ def valid_indices(
 ) -> Any:
     """Return int64 indices from 0 to below `sizes`, which is one size or one for each of the last axis."""
     fixed = [int(size) for size in sizes if isinstance(size, tirx.IntImm)]
+    if len(sizes) == len(fixed) == 1 and (original := _unshifted(builder, indices, fixed[0])) is not None:
+        return builder.emit(guard_calls.index_guard(original, sizes, wraps=False))
     if len(fixed) == len(sizes) and isinstance(indices, tvm.ir.GenericConst):
         array = indices.value.numpy().astype("int64")
         limits = np.array(fixed if fixed[1:] else fixed[0])
@@ -110,6 +112,28 @@ def valid_indices(
             indices if str(indices.ty.dtype) == "int64" else builder.emit(relax.op.astype(indices, "int64"))
         )
     return builder.emit(guard_calls.index_guard(indices, sizes, wraps))
+
+
+def _unshifted(builder: relax.BlockBuilder, indices: Any, size: int) -> Any:
+    """Return `x` if the indices are `where(x < 0, x - size, x)`, and None otherwise.
+
+    That is how a rewrite forbids negative indices in ONNX. The error should quote the user's own index.
+    """
+
+    def operands(value: Any, operator: str) -> Sequence[Any]:
+        call = builder.lookup_binding(value) if isinstance(value, relax.Var) else None
+        return call.args if isinstance(call, relax.Call) and call.op == tvm.ir.Op.get(operator) else ()
+
+    def applies(value: Any, operator: str, x: Any, number: int) -> bool:
+        if not (pair := operands(value, operator)):
+            return False
+        return pair[0].same_as(x) and is_constant(pair[1]) and pair[1].value.numpy().tolist() == number
+
+    if not (choice := operands(indices, "relax.where")):
+        return None
+    negative, shifted, x = choice
+    matches = applies(negative, "relax.less", x, 0) and applies(shifted, "relax.subtract", x, size)
+    return x if matches else None
 
 
 def _divide(

@@ -64,10 +64,10 @@ def tools_of(api, folder):
     return Path(store.folder(Source(conda=packages), "Vulkan compiler")) if packages else None
 
 
-def build(model, feed, gpu, folder, choose=None, spoil=None):
+def build(model, feed, gpu, folder, choose=None, spoil=None, converters=None):
     """Return the model's library. `spoil` may change the compiled kernels first."""
     onnx.save(prepared(model), folder / "model.onnx")
-    module, outputs = to_relax(folder / "model.onnx", {}, (), stage_writer(None))
+    module, outputs = to_relax(folder / "model.onnx", converters or {}, (), stage_writer(None))
     compiled = pipeline.build([module], gpu, this_machine_target(), choose=choose)
     if spoil:
         spoil(compiled.program)
@@ -82,9 +82,9 @@ def build(model, feed, gpu, folder, choose=None, spoil=None):
     return library(folder / "model.so", source, *(folder / "objects").iterdir(), target="native")
 
 
-def run(bundle, model, feed, gpu, folder, choose=None, spoil=None):
+def run(bundle, model, feed, gpu, folder, choose=None, spoil=None, converters=None):
     validation = Validation(folder)
-    file = build(model, feed, gpu, folder, choose, spoil)
+    file = build(model, feed, gpu, folder, choose, spoil, converters)
     found = report(bundle, "--model", file, "--output-dir", folder / "out", env=validation.env)
     if gpu.api == "vulkan":
         validation.assert_silent()

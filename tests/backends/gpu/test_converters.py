@@ -1,4 +1,4 @@
-"""The loops that our own converters write run on a GPU too."""
+"""The loops that converters write, ours and users', run on a GPU too."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,32 @@ import pytest
 from backends.gpu import harness
 from compiler.harness import reference
 from crossdeploy.compiler.gpu.limits import Gpu
+from crossdeploy.config.model import Function
 from support.models import make_model, node
 
-pytestmark = pytest.mark.full
+UNNAMED = """
+from tvm import te
+
+def neg(builder, inputs, attributes):
+    def größer(x):
+        return te.compute(x.shape, lambda i: x[i] + 1)
+
+    x = builder.emit_te(lambda x: te.compute(x.shape, lambda i: x[i] * 2), inputs[0])
+    x = builder.emit_te(lambda x: te.compute(x.shape, lambda i: x[i] * x[i]), x)
+    return builder.emit_te(größer, x)
+"""
 
 
+@pytest.mark.ci
+def test_a_kernel_may_come_from_a_python_function_of_any_name(runtime, api, tmp_path):
+    (tmp_path / "mine.py").write_text(UNNAMED, encoding="utf-8")
+    model, x = make_model([node("Neg", "x", "y")], {"x": [5]}, ["y"]), np.arange(5, dtype="float32")
+    converters = {"Neg": Function(file=tmp_path / "mine.py", name="neg")}
+    (found,) = harness.run(runtime, model, {"x": x}, Gpu(api=api), tmp_path, converters=converters)
+    assert found.tolist() == ((2 * x) ** 2 + 1).tolist()
+
+
+@pytest.mark.full
 def test_sampling_reductions_and_activations(runtime, api, tmp_path):
     nodes = [
         node("RoiAlign", "x boxes owners", "regions", spatial_scale=0.5, output_height=2, output_width=2),

@@ -16,7 +16,7 @@ class Verdict:
     operator: str
     problem: str  # empty if the back end takes it
     slow: str = ""  # why its layer has no fast kernel, if it has none
-    poorly: str = ""  # why the CPU would do it better, though an accelerator takes it
+    drawback: str = ""  # why the CPU would do it better, though an accelerator takes it
 
 
 def read_verdicts(file: Path) -> list[Verdict]:

@@ -14,7 +14,12 @@ from crossdeploy.compiler.gpu.limits import Gpu
         pytest.param(small_weights.block_products, marks=pytest.mark.ci),
         *(
             pytest.param(case, marks=pytest.mark.full)
-            for case in (small_weights.rarer_products, small_weights.lookups, small_weights.dynamic_products)
+            for case in (
+                small_weights.rarer_products,
+                small_weights.lookups,
+                small_weights.dynamic_products,
+                small_weights.exact_sums,
+            )
         ),
     ],
 )

@@ -83,6 +83,13 @@ def placed(file):
     ]
 
 
+def test_a_gpu_takes_integer_convolutions_and_leaves_powers_of_integers(tmp_path):
+    nodes = [node("ConvInteger", "x w", "sums"), node("Pow", "sums two", "y")]
+    weights = {"w": np.ones((4, 3, 3, 3), np.uint8), "two": np.int32(2)}
+    model = make_model(nodes, {"x": ([1, 3, 8, 8], np.uint8)}, ["y"], weights)
+    assert placed(write_model(tmp_path, "sums", model)) == [("vulkan", ["sums"]), ("cpu", ["y"])]
+
+
 def test_a_part_too_small_to_be_worth_its_copies_joins_the_cpu(tmp_path):
     assert placed(chain(tmp_path, [64, 64, 1, 1], "keep_on_cpu: [t1]")) == [
         ("vulkan", ["m0", "t0", "m1"]),

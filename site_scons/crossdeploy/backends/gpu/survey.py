@@ -27,7 +27,7 @@ def survey(
     verdicts = [
         verdict
         if verdict.problem or verdict.operator in converters
-        else dataclasses.replace(verdict, problem=_problem(flow, at), poorly=_drawback(flow, at))
+        else dataclasses.replace(verdict, problem=_problem(flow, at), drawback=_drawback(flow, at))
         for at, verdict in enumerate(read_verdicts(out / "operators.json"))
     ]
     write_json(out / "operators.json", list(map(vars, verdicts)))
@@ -36,9 +36,7 @@ def survey(
 
 def _problem(flow: Dataflow, at: int) -> str:
     node = flow.nodes[at]
-    types = {flow.dtype(name) for name in (*node.input, *node.output)}
-    of_integers = node.op_type == "Pow" and not flow.dtype(node.output[0]).startswith("float")
-    if "float64" in types or of_integers or node.op_type == "ConvInteger":
+    if "float64" in map(flow.dtype, (*node.input, *node.output)):
         return "it works on float64, which phones' GPUs lack"
     if is_random(node):
         return "it draws random numbers, which only the CPU does"

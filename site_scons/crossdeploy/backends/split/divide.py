@@ -85,7 +85,7 @@ def _choose(
     everything = frozenset(range(len(flow.nodes)))
     must = {at: verdict.problem for at, verdict in enumerate(verdicts) if verdict.problem}
     must |= {at: "'keep_on_cpu' names it" for at in everything if verdicts[at].layer in pinned}
-    better = first_open_sizes(flow) | {at: v.poorly for at, v in enumerate(verdicts) if v.poorly}
+    better = first_open_sizes(flow) | {at: v.drawback for at, v in enumerate(verdicts) if v.drawback}
     if better:
         parts, reasons = partition(flow, better | must, boundary)
         share = sum(share_of(flow, part.nodes) for part in parts if not part.on_cpu)

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from crossdeploy.cache.entries import BuildCache
-from crossdeploy.cache.s3 import S3Shelf
+from crossdeploy.cache.s3 import S3Storage
 from crossdeploy.config.source import Source
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.provision.lock import Lock
@@ -131,7 +131,7 @@ def test_a_bucket_that_cannot_be_listed_is_still_a_cache(tmp_path, monkeypatch, 
         for name, value in settings.items():
             monkeypatch.setenv(f"AWS_{name}", value)
         monkeypatch.setattr("sys.path", list(sys.path))
-        cache = BuildCache([S3Shelf("s3://builds", downloads.store())])
+        cache = BuildCache([S3Storage("s3://builds", downloads.store())])
         assert not cache.retrieve("key", taken)
         cache.store("key", made)
         assert cache.retrieve("key", taken) and (taken / "unit.o").read_bytes() == b"code"

@@ -11,7 +11,7 @@ from typing import Any
 
 from SCons.Util import flatten
 
-from crossdeploy.builders.declarations import caller
+from crossdeploy.builders.declarations import caller, path_of
 from crossdeploy.builders.variables import Values
 from crossdeploy.config.bundle import BundleSpec
 from crossdeploy.core.errors import UserError, suggest
@@ -38,9 +38,9 @@ def read_spec(env: Any, given: Mapping[str, Any], values: Values) -> BundleSpec:
     tests = given.get("tests") or []
     if not isinstance(tests, list | tuple):
         raise UserError("tests must be a list", 'write tests=[["bin/app", "--self-test"]]', caller())
-    key = values.path("sign") or (given.get("sign") and _path(_entry(env, given["sign"])))
+    key = values.path("sign") or (given.get("sign") and path_of(_entry(env, given["sign"])))
     bases = [Path(name).expanduser().absolute() for name in values.items("update_from")]
-    bases = bases or [_path(_entry(env, base)) for base in flatten(given.get("update_from") or [])]
+    bases = bases or [path_of(_entry(env, base)) for base in flatten(given.get("update_from") or [])]
     return BundleSpec(
         name=_text(given, "name"),
         version=values["bundle_version"] or _text(given, "version"),
@@ -73,10 +73,6 @@ def _entry(env: Any, item: Any) -> Any:
     return item if hasattr(item, "srcnode") else env.fs.Entry(os.path.expanduser(str(item)))
 
 
-def _path(node: Any) -> Path:
-    return Path((node if node.has_builder() else node.srcnode()).abspath)
-
-
 def _inside(place: object, what: str) -> str:
     """Return a place in the bundle in its plainest spelling."""
     plain = posixpath.normpath(str(place))
@@ -93,7 +89,7 @@ def _files(env: Any, files: Any) -> Iterator[tuple[str, Path]]:
     for place, sources in files.items():
         nodes = [_entry(env, item) for item in flatten(sources)]
         for node in nodes:
-            path = _path(node)
+            path = path_of(node)
             as_folder = len(nodes) > 1 or (str(place).endswith("/") and not path.is_dir())
             yield _inside(posixpath.join(place, path.name) if as_folder else place, "the file"), path
 

@@ -60,19 +60,19 @@ def read_product(
         if node in units and not node.name.endswith(SOURCE_SUFFIXES):
             fix = "list C and C++ files and their headers; libraries go in LIBS"
             raise UserError(f"{node} is not C or C++", fix, caller())
-        if not (node.has_builder() or _path(node).is_file()):
-            raise UserError(f"there is no file {shown(_path(node))}", "check the path", caller())
+        if not (node.has_builder() or path_of(node).is_file()):
+            raise UserError(f"there is no file {shown(path_of(node))}", "check the path", caller())
     if not units:
         raise UserError(f"{file} has no source file", "list its C and C++ files", caller())
 
     def library(item: Any) -> str | Path | Product:
         is_name = isinstance(item, str) and "/" not in item
-        return item if is_name else ours(item) or _path(_file_node(env, item))
+        return item if is_name else ours(item) or path_of(_file_node(env, item))
 
     common = (*_words(given["CCFLAGS"]), *(f"-D{define}" for define in _defines(given["CPPDEFINES"])))
     product = Product(
         file=file,
-        sources=tuple(dict.fromkeys(map(_path, units))),
+        sources=tuple(dict.fromkeys(map(path_of, units))),
         include_dirs=_folders(env, given["CPPPATH"]),
         library_dirs=_folders(env, given["LIBPATH"]),
         libraries=tuple(dict.fromkeys(map(library, flatten(given["LIBS"])))),
@@ -84,7 +84,7 @@ def read_product(
     return product, [node for node in nodes if node.has_builder()]
 
 
-def _path(node: Any) -> Path:
+def path_of(node: Any) -> Path:
     return Path((node if node.has_builder() else node.srcnode()).abspath)
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from crossdeploy.bundle.archive import can_run
 from crossdeploy.bundle.manifest import MANIFEST, SUMS
 from crossdeploy.bundle.sbom import SBOM
 from crossdeploy.core.elf import is_elf
@@ -61,7 +61,7 @@ class OwnFiles:
             if not _is_linked(place, file):
                 self._copy(file, bundle, place)
         for program in self.programs:
-            if not (bundle / program).is_file() or not os.stat(bundle / program).st_mode & 0o100:
+            if not (bundle / program).is_file() or not can_run(bundle / program):
                 names = ", ".join(f"bin/{file.name}" for file in sorted(bundle.glob("bin/*"))) or "none"
                 fix = f"add it to programs, or make it executable and add it to files; the bundle has {names}"
                 raise UserError(f"the bundle has no program {program} to start", fix, self.place)
@@ -74,7 +74,7 @@ class OwnFiles:
             raise UserError(cause, "choose another place under files", self.place)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, target)
-        target.chmod(0o755 if file.stat().st_mode & 0o100 else 0o644)
+        target.chmod(0o755 if can_run(file) else 0o644)
 
 
 def _is_linked(place: str, file: Path) -> bool:

@@ -60,7 +60,7 @@ def stage_bundle(
     private: PrivateFolders,
     kernel: Path | None = None,
     own: OwnFiles = OwnFiles(),  # noqa: B008
-    run_bits: object = None,  # those of `own`, here to be signed
+    run_bits: object = None,  # those of `own`, only for the step's signature
 ) -> list[Path]:
     """`copies` are (file or folder, name in the bundle); `models` are (description.json, more facts)."""
     bundle = out / BUNDLE

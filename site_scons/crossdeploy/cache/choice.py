@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from crossdeploy.cache.entries import BuildCache, Shelf
-from crossdeploy.cache.folder import FolderShelf
+from crossdeploy.cache.entries import BuildCache, Storage
+from crossdeploy.cache.folder import FolderStorage
 from crossdeploy.core.errors import UserError
 from crossdeploy.provision.store import Store
 
@@ -18,9 +18,9 @@ def open_cache(address: str, limit: int, store: Store) -> BuildCache | None:
     if "://" in address and not remote:
         raise UserError(f"cache={address} is not a cache", "give a folder, s3://BUCKET/PREFIX or none")
     folder = Path(address).expanduser().absolute() if address and not remote else store.home / "cache"
-    shelves: list[Shelf] = [FolderShelf(folder, limit)]
+    storages: list[Storage] = [FolderStorage(folder, limit)]
     if remote and not store.offline:
-        from crossdeploy.cache.s3 import S3Shelf
+        from crossdeploy.cache.s3 import S3Storage
 
-        shelves.append(S3Shelf(address, store))
-    return BuildCache(shelves)
+        storages.append(S3Storage(address, store))
+    return BuildCache(storages)

@@ -18,7 +18,7 @@ from crossdeploy.core.files import read_json_or_none, remove
 _DIGEST = re.compile(r"[0-9a-f]{64}\*?")
 
 
-class Shelf(Protocol):
+class Storage(Protocol):
     """A place that keeps files by name. Any method may raise OSError."""
 
     def get(self, name: str, target: Path) -> bool: ...
@@ -28,74 +28,74 @@ class Shelf(Protocol):
 
 
 class BuildCache:
-    """Tries its shelves in order. One that fails is dropped for this run, and costs only time."""
+    """Tries its storages in order. One that fails is dropped for this run, and costs only time."""
 
-    def __init__(self, shelves: Sequence[Shelf]) -> None:
-        self.shelves = list(shelves)
+    def __init__(self, storages: Sequence[Storage]) -> None:
+        self.storages = list(storages)
 
     def retrieve(self, key: str, folder: Path) -> bool:
-        missed: list[Shelf] = []
-        for shelf in list(self.shelves):
+        missed: list[Storage] = []
+        for storage in list(self.storages):
             try:
-                if _retrieve(shelf, key, folder):
+                if _retrieve(storage, key, folder):
                     self._store_on(missed, key, folder)
                     return True
-                missed.append(shelf)
+                missed.append(storage)
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):  # only the build folder was written to
                     raise OSError(error.errno, error.strerror, str(folder.parent)) from None
-                self._drop(shelf, error)
+                self._drop(storage, error)
             for entry in folder.iterdir():
                 remove(entry)
         return False
 
     def store(self, key: str, folder: Path) -> None:
-        self._store_on(list(self.shelves), key, folder)
+        self._store_on(list(self.storages), key, folder)
 
-    def _store_on(self, shelves: Sequence[Shelf], key: str, folder: Path) -> None:
-        for shelf in shelves:
+    def _store_on(self, storages: Sequence[Storage], key: str, folder: Path) -> None:
+        for storage in storages:
             try:
-                _store(shelf, key, folder)
+                _store(storage, key, folder)
             except OSError as error:
-                self._drop(shelf, error)
+                self._drop(storage, error)
 
-    def _drop(self, shelf: Shelf, error: OSError) -> None:
-        if shelf in self.shelves:
-            self.shelves = [other for other in self.shelves if other is not shelf]
-            terminal.warn(f"going on without the cache at {shelf}: {error.strerror or error}")
+    def _drop(self, storage: Storage, error: OSError) -> None:
+        if storage in self.storages:
+            self.storages = [other for other in self.storages if other is not storage]
+            terminal.warn(f"going on without the cache at {storage}: {error.strerror or error}")
 
 
-def _store(shelf: Shelf, key: str, folder: Path) -> None:
+def _store(storage: Storage, key: str, folder: Path) -> None:
     files = folder_digests(folder)
     if not all(map(_DIGEST.fullmatch, files.values())):  # it holds a link
         return
     for name, digest in files.items():
-        if not shelf.has(f"files/{digest[:64]}"):
-            shelf.put(f"files/{digest[:64]}", folder / name)
+        if not storage.has(f"files/{digest[:64]}"):
+            storage.put(f"files/{digest[:64]}", folder / name)
     folders = sorted(os.path.relpath(path, folder) for path, _, _ in os.walk(folder))
     entry = {"folders": folders, "files": files, "check": data_digest([key, folders, files])}
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
         Path(scratch, "entry").write_text(json.dumps(entry))
-        shelf.put(f"entries/{key}", Path(scratch, "entry"))
+        storage.put(f"entries/{key}", Path(scratch, "entry"))
 
 
-def _retrieve(shelf: Shelf, key: str, folder: Path) -> bool:
-    if not shelf.get(f"entries/{key}", folder / "entry"):
+def _retrieve(storage: Storage, key: str, folder: Path) -> bool:
+    if not storage.get(f"entries/{key}", folder / "entry"):
         return False
     entry = read_json_or_none(folder / "entry")
     (folder / "entry").unlink()
     if not _is_sound(key, entry):
-        terminal.warn(f"a damaged entry in the cache at {shelf} is built again")
+        terminal.warn(f"a damaged entry in the cache at {storage} is built again")
         return False
     for name in entry["folders"]:
         (folder / name).mkdir(parents=True, exist_ok=True)
     whole = True
     for name, digest in entry["files"].items():
-        if not shelf.get(f"files/{digest[:64]}", folder / name):
+        if not storage.get(f"files/{digest[:64]}", folder / name):
             whole = False
         elif file_digest(folder / name) != digest[:64]:
-            terminal.warn(f"a damaged file in the cache at {shelf} is built again")
-            shelf.discard(f"files/{digest[:64]}")
+            terminal.warn(f"a damaged file in the cache at {storage} is built again")
+            storage.discard(f"files/{digest[:64]}")
             whole = False
         elif digest.endswith("*"):
             (folder / name).chmod(0o755)

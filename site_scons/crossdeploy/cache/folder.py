@@ -1,4 +1,4 @@
-"""A cache shelf in a folder, which several builds may use at once."""
+"""The cache's storage in a folder, which several builds may use at once."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _TRIM_TO = 0.8
 _LARGEST_SHARE = 0.25  # one large model must not push all the runtimes out
 
 
-class FolderShelf:
+class FolderStorage:
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder = folder
         self.limit = limit
@@ -53,7 +53,7 @@ class FolderShelf:
         (self.folder / name).unlink(missing_ok=True)
 
     def _trim(self) -> int:
-        """Evict what was used longest ago, if the shelf is over its limit, and return its size."""
+        """Evict what was used longest ago, if the storage is over its limit, and return its size."""
         kept = []
         for path in (*self.folder.glob("files/*"), *self.folder.glob("entries/*")):
             with contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""A cache shelf in an S3 bucket, through boto3, which is installed on first use."""
+"""The cache's storage in an S3 bucket, through boto3, which is installed on first use."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _ABSENT = ("404", "NoSuchKey")
 _ABSENT_TO_A_READER = (*_ABSENT, "403", "AccessDenied")
 
 
-class S3Shelf:
+class S3Storage:
     """Credentials, region and endpoint are found as AWS's own tools find them."""
 
     def __init__(self, address: str, store: Store) -> None:

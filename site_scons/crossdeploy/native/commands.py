@@ -56,7 +56,7 @@ def compile_unit(
     headers: Sequence[Path],
     launch: Launch,
 ) -> None:
-    """Compile one source file. `headers` is here to be signed."""
+    """Compile one source file. `headers` only goes into the step's signature."""
     if launch.argv:
         env = {name: value for name, value in os.environ.items() if name.startswith(_LAUNCHER_VARIABLES)}
     run_compiler(out, [*(launch.argv or driver), *words], env)

@@ -6,14 +6,14 @@ import time
 import pytest
 
 from crossdeploy.cache.entries import BuildCache
-from crossdeploy.cache.folder import FolderShelf
+from crossdeploy.cache.folder import FolderStorage
 from crossdeploy.core import terminal
 from crossdeploy.core.execution import execute
 from crossdeploy.core.steps import Step
 
 
 def test_a_cached_step_repeats_its_warnings(tmp_path, capfd):
-    cache = BuildCache([FolderShelf(tmp_path / "cache", 10**6)])
+    cache = BuildCache([FolderStorage(tmp_path / "cache", 10**6)])
     argv = ["sh", "-c", "echo 'warning: déjà vu' >&2; touch made"]
     for name, in_child in (("here", False), ("in a child", True)):
         for build in ("first", "second"):
@@ -32,15 +32,15 @@ def test_a_cached_step_repeats_its_warnings(tmp_path, capfd):
 
 
 def test_a_full_build_disk_is_not_blamed_on_the_cache(tmp_path, capsys):
-    shelf, folder = FolderShelf(tmp_path / "cache", 10**6), tmp_path / "build"
-    cache = BuildCache([shelf])
+    storage, folder = FolderStorage(tmp_path / "cache", 10**6), tmp_path / "build"
+    cache = BuildCache([storage])
     folder.mkdir()
     cache.store("a" * 64, folder)
     (folder / "entry").symlink_to("/dev/full")
     with pytest.raises(OSError) as raised:
         cache.retrieve("a" * 64, folder)
     assert raised.value.errno == errno.ENOSPC
-    assert cache.shelves == [shelf] and not capsys.readouterr().err
+    assert cache.storages == [storage] and not capsys.readouterr().err
 
 
 def test_an_accent_is_printed_in_an_ascii_locale(project):

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from crossdeploy.cache.entries import BuildCache
-from crossdeploy.cache.folder import FolderShelf
+from crossdeploy.cache.folder import FolderStorage
 from crossdeploy.core.digests import folder_digests
 from support.miniature import miniature
 
@@ -88,7 +88,7 @@ def test_two_builds_in_one_checkout_wait_for_each_other(mini):
 
 
 def test_the_cache_keeps_to_its_size_and_evicts_what_was_used_longest_ago(tmp_path):
-    cache, keys = BuildCache([FolderShelf(tmp_path / "cache", 50_000)]), [f"{n:064x}" for n in range(12)]
+    cache, keys = BuildCache([FolderStorage(tmp_path / "cache", 50_000)]), [f"{n:064x}" for n in range(12)]
 
     def holds(key):
         folder = tmp_path / f"got{time.time_ns()}"

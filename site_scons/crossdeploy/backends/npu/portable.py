@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from crossdeploy.core.errors import UserError
 from crossdeploy.model.onnx.census import fixed_tensors
 from crossdeploy.model.onnx.opsets import opsets_of
-from crossdeploy.model.onnx.reading import all_nodes
+from crossdeploy.model.onnx.reading import all_nodes, attributes_of
 from crossdeploy.model.precision.layers import layer_name, rebuilt
 
 # RKNN and TI's ONNX Runtime read nothing newer.
@@ -22,10 +22,6 @@ ANY_OPSET = 0  # for tools that read the prepared model as it is
 # These decide nothing for the types that the older opsets have.
 _IDLE_ATTRIBUTES = ("saturate", "round_mode", "stash_type")
 _SAMPLING_MODES = {b"linear": b"bilinear", b"cubic": b"bicubic"}
-
-
-def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    return {item.name: helper.get_attribute_value(item) for item in node.attribute}
 
 
 def too_new(node: onnx.NodeProto, opset: int) -> str:

@@ -68,7 +68,7 @@ def compile_model(
     for_the_cpu: Mapping[str, Any],
     **for_the_vendor: Any,
 ) -> list[Path]:
-    """`converter` names the vendor's function, and `converter_code` is here to be signed."""
+    """`converter` names the vendor's function, and `converter_code` only goes into the step's signature."""
     convert = functools.partial(find_function(converter), **for_the_vendor)
     if is_whole(splits):
         return convert(out, order=order) or []

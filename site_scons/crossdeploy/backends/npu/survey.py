@@ -9,13 +9,13 @@ from typing import Any
 
 import onnx
 
-from crossdeploy.backends.npu.portable import NEWEST_OPSET, attributes_of, too_new
+from crossdeploy.backends.npu.portable import NEWEST_OPSET, too_new
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import write_json
 from crossdeploy.core.locations import shown
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.census import FixedTensor, fixed_tensors
-from crossdeploy.model.onnx.reading import refuse_more_weights
+from crossdeploy.model.onnx.reading import attributes_of, refuse_more_weights
 from crossdeploy.model.onnx.wire import MOST_IN_A_MESSAGE
 from crossdeploy.model.operators import Verdict
 from crossdeploy.model.precision.layers import layer_name

@@ -40,7 +40,7 @@ def generate(
     facts: Mapping[str, Any],
     place: Path,
 ) -> None:
-    """`version` starts with the package's, and is here to be signed."""
+    """`version` starts with the package's, and only goes into the step's signature."""
     outputs: list[dict[str, Any]] = [
         item | {"position": n} for n, item in enumerate(graph_outputs(onnx.load(model)))
     ]

@@ -123,7 +123,7 @@ def pack(
     epoch: int,
     zlib_version: str,
 ) -> None:
-    """`zlib_version` is here to be signed."""
+    """`zlib_version` only goes into the step's signature."""
     jar = io.BytesIO()
     _write_zip(jar, _under(classes, ""), epoch)
     module = aar_metadata.PREFAB_MODULE

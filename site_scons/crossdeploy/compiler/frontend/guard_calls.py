@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import tvm
 from tvm import relax
+
+from crossdeploy.compiler.frontend.converters.operands import packed_function
 
 INDEX, PLAIN_INDEX, DIVISOR, EQUAL, AT_MOST, AFFORDABLE, FULL = (
     f"crossdeploy.guard.{name}"
@@ -32,6 +33,5 @@ def guard_sizes(builder: relax.BlockBuilder, name: str, left: Any, right: Any) -
 
 def guard_name(value: relax.Expr) -> str:
     """Return nothing unless the expression calls a guard."""
-    packed = isinstance(value, relax.Call) and value.op.same_as(tvm.ir.Op.get("relax.call_pure_packed"))
-    name = value.args[0].global_symbol if packed and isinstance(value.args[0], relax.ExternFunc) else ""
+    name = packed_function(value)
     return name if name.startswith("crossdeploy.guard.") else ""

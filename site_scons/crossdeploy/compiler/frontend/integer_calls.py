@@ -9,10 +9,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import tvm
 from tvm import relax
 
-from crossdeploy.compiler.frontend.converters.operands import Attributes, Converter, is_constant, shape_of
+from crossdeploy.compiler.frontend.converters.operands import (
+    Attributes,
+    Converter,
+    is_constant,
+    packed_function,
+    shape_of,
+)
 from crossdeploy.compiler.frontend.guarded import valid_indices
 from crossdeploy.compiler.frontend.layers import named_weight, weight_name
 from crossdeploy.model.onnx import blocks
@@ -25,8 +30,7 @@ BLOCK_PRODUCT, BLOCK_LOOKUP, INTEGER_PRODUCT, INTEGER_CONVOLUTION = (
 
 def integer_call(value: relax.Expr) -> str:
     """Return nothing unless the expression is one of these calls."""
-    packed = isinstance(value, relax.Call) and value.op.same_as(tvm.ir.Op.get("relax.call_pure_packed"))
-    name = value.args[0].global_symbol if packed and isinstance(value.args[0], relax.ExternFunc) else ""
+    name = packed_function(value)
     return name if name.startswith("crossdeploy.integer.") else ""
 
 

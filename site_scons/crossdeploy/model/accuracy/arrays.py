@@ -21,9 +21,13 @@ def save_arrays(folder: Path, arrays: Sequence[np.ndarray]) -> list[Path]:
     return files
 
 
+def array_files(folder: Path) -> list[Path]:
+    """Return the files in order, up to the first that is missing."""
+    files = (folder / f"{position}.npy" for position in itertools.count())
+    return list(itertools.takewhile(Path.exists, files))
+
+
 def load_arrays(folder: Path) -> list[np.ndarray]:
-    """Return the arrays up to the first that is missing."""
     import numpy as np
 
-    files = (folder / f"{position}.npy" for position in itertools.count())
-    return [np.load(file) for file in itertools.takewhile(Path.exists, files)]
+    return [np.load(file) for file in array_files(folder)]

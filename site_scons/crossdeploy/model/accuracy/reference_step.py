@@ -19,7 +19,7 @@ _SAMPLE_FIX = "in the model file, give each input a 'sample:' or a 'range:' that
 
 
 def ask_onnx_runtime(out: Path, *, versions: list[str], **arguments: Any) -> list[Path]:
-    """`versions` are those of the wheels that answer, and are here to be signed."""
+    """`versions` are those of the wheels that answer, and only go into the step's signature."""
     return _ask(
         out, lambda: call_in_child("crossdeploy.model.accuracy.reference:run_reference", out, **arguments)
     )

@@ -14,7 +14,7 @@ from crossdeploy.model.onnx.random_operators import (
     is_random,
     replace_random,
 )
-from crossdeploy.model.onnx.reading import all_nodes
+from crossdeploy.model.onnx.reading import all_nodes, attributes_of
 
 _CAST_LIKE_OPSET = 15
 _MOST_VALUES = 1 << 22  # for one node; with more, the reference cannot answer
@@ -40,6 +40,5 @@ def _from_table(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     count = steps.add("Reshape", steps.add("Size", like), np.array([1]))
     values = steps.add("Slice", first_values(node, _MOST_VALUES), np.array([0]), count)
     values = steps.add("Reshape", values, steps.add("Shape", like), allowzero=1)
-    dtype = next((item.i for item in node.attribute if item.name == "dtype"), 0)
-    steps.add("Cast", values, to=dtype) if dtype else steps.add("CastLike", values, like)
+    steps.cast(values, attributes_of(node).get("dtype"), like)
     return steps.finish()

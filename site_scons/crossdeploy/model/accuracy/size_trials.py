@@ -13,6 +13,7 @@ from typing import Any
 from crossdeploy.core.child import call_in_child
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import read_json
+from crossdeploy.model.accuracy.arrays import array_files
 from crossdeploy.model.accuracy.criteria import NO_REFERENCE, Agreement, Criteria
 from crossdeploy.model.accuracy.input_shapes import sizes_text
 
@@ -74,7 +75,7 @@ class SizeTrials:
         with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
             outputs = Path(scratch)
             try:
-                run(sorted(rules.sample.glob("*.npy"), key=lambda file: int(file.stem)), outputs)
+                run(array_files(rules.sample), outputs)
             except Unavailable:
                 raise
             except UserError as error:

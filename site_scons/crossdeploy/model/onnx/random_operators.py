@@ -15,6 +15,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from crossdeploy.model.onnx.reading import attributes_of
+
 NOISE = ("RandomNormalLike", "RandomUniformLike")
 RANDOM = (*NOISE, "Bernoulli", "Multinomial", "RandomNormal", "RandomUniform")
 STREAM_BITS = 24  # all that a float attribute holds exactly
@@ -41,7 +43,7 @@ def fractions(key: Any, index: Any, number: Callable[[int], Any]) -> list[Any]:
 
 def first_values(node: onnx.NodeProto, count: int) -> np.ndarray:
     """Return what a node of NOISE gives in the first run with the seed 0."""
-    given = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+    given = attributes_of(node)
     zero = np.zeros(1, np.uint64)
     key = stream_key(zero, zero, int(given["seed"]), np.uint64)
     first, second = fractions(key, np.arange(count, dtype=np.uint64), np.uint64)
@@ -71,6 +73,10 @@ class NodeList:
         self.nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
 
+    def cast(self, x: str, dtype: int | None, like: str) -> str:
+        """Cast to `dtype`; or, without one, to the type of the tensor `like`."""
+        return self.add("Cast", x, to=dtype) if dtype else self.add("CastLike", x, like)
+
     def finish(self) -> list[onnx.NodeProto]:
         self.nodes[-1].output[0], self.nodes[-1].name = self._replaced.output[0], self._replaced.name
         return self.nodes
@@ -92,16 +98,14 @@ def replace_random(
 
 def as_noise(node: onnx.NodeProto) -> list[onnx.NodeProto]:
     """Return a random operator in terms of NOISE, for opset 13 or later."""
-    given = {item.name: helper.get_attribute_value(item) for item in node.attribute}
+    given = attributes_of(node)
     stream = zlib.crc32(f"{node.output[0]} {given.pop('seed', '')}".encode()) % 2**STREAM_BITS
     steps, seed = NodeList(node, "noise"), float(stream)
     if node.op_type in NOISE:
         steps.add(node.op_type, node.input[0], seed=seed, **given)
     elif node.op_type == "Bernoulli":
         drawn = steps.add("Less", steps.add("RandomUniformLike", node.input[0], seed=seed), node.input[0])
-        steps.add("Cast", drawn, to=given["dtype"]) if "dtype" in given else steps.add(
-            "CastLike", drawn, node.input[0]
-        )
+        steps.cast(drawn, given.get("dtype"), like=node.input[0])
     elif node.op_type == "Multinomial":
         shares = steps.add("Softmax", steps.add("Cast", node.input[0], to=onnx.TensorProto.FLOAT), axis=1)
         below = steps.add("Unsqueeze", steps.add("CumSum", shares, np.array(1)), np.array([1]))

@@ -6,6 +6,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -53,6 +54,10 @@ def refuse_more_weights(file: Path, most: int, taker: str, fix: str) -> None:
     if (size := weights_size(read_prepared(file))) > most:
         cause = f"the model has {size_text(size)} of weights, and {taker} takes at most {size_text(most)}"
         raise UserError(cause, fix)
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
 
 
 def all_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:

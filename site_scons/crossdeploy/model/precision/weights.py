@@ -15,7 +15,7 @@ from crossdeploy.model.accuracy.arrays import load_arrays, save_arrays
 from crossdeploy.model.accuracy.criteria import WEIGHT_BITS
 from crossdeploy.model.onnx import blocks
 from crossdeploy.model.onnx.opsets import opsets_of
-from crossdeploy.model.onnx.reading import read_prepared
+from crossdeploy.model.onnx.reading import attributes_of, read_prepared
 from crossdeploy.model.onnx.stored import array_of, raw_size, weights_size
 from crossdeploy.model.onnx.writing import write_model
 from crossdeploy.model.precision.layers import Layers, Probe, layer_name, pinned_layers, rebuilt
@@ -26,7 +26,7 @@ _SHORTEST_SIDE = 16  # a narrower matrix would be mostly padding
 
 
 def _attribute(node: onnx.NodeProto, name: str, default: Any = 0) -> Any:
-    return next((helper.get_attribute_value(item) for item in node.attribute if item.name == name), default)
+    return attributes_of(node).get(name, default)
 
 
 class WeightsInBlocks:

@@ -148,10 +148,10 @@ class Planner:
         models: Sequence[Model],
         request: Request,
         contents: Contents,
-        patient: bool = True,
+        models_first: bool = True,
     ) -> list[BundlePlan]:
         """Return one bundle's plan for each board."""
-        plans = [self.plan(board, models, request, patient, contents) for board in boards]
+        plans = [self.plan(board, models, request, models_first, contents) for board in boards]
         # A board may be asked for beside another that falls back to it.
         by_name = {plan.name: plan for plan in sorted(plans, key=lambda plan: not plan.fallbacks)}
         return join_boards(list(by_name.values()))
@@ -161,10 +161,10 @@ class Planner:
         board: Board,
         models: Sequence[Model],
         request: Request,
-        patient: bool = True,
+        models_first: bool = True,
         contents: Contents | None = None,
     ) -> BundlePlan:
-        """A patient plan compiles no C++ until its models are known to be sound."""
+        """With `models_first`, compiling C++ waits until the operators of every model have been accepted."""
         contents = contents or Contents()
         self._needed_now([request.calibration])
         for wheel in DECIDING_WHEELS:
@@ -190,7 +190,7 @@ class Planner:
         assert tools
         board = find_backend(backend).as_needed(with_sysroots_glibc(board, tools.sysroot))
         ordered = tuple(plans[name] for name in sorted(plans))
-        after = tuple(plan.checked for plan in ordered) if patient else ()
+        after = tuple(plan.checked for plan in ordered) if models_first else ()
         return Assembly(
             board,
             tools,

@@ -85,8 +85,8 @@ def assign_inputs(text: str, names: Sequence[str], model: str) -> list[Path]:
                 raise UserError(f"input '{name}' is given twice", "remove one")
             named[name] = word[len(name) + 1 :]
         elif "=" in word and not Path(word).exists():
-            stranger = word.partition("=")[0]
-            raise UserError(f"{model} has no input '{stranger}'", suggest(stranger, names))
+            unknown = word.partition("=")[0]
+            raise UserError(f"{model} has no input '{unknown}'", suggest(unknown, names))
         else:
             unnamed.append(word)
     if len(named) + len(unnamed) != len(names):

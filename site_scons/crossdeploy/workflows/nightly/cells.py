@@ -85,7 +85,7 @@ def _plan_cell(cell: Cell, name: str, contents: Contents, planner: Planner, requ
     try:
         (board,), models = planner.load([cell.target], [cell.model] if cell.model else contents.models)
         # One cell's bad model must not hold up the runtime that other cells share.
-        plan = planner.plan(board, models, request, patient=False, contents=contents)
+        plan = planner.plan(board, models, request, models_first=False, contents=contents)
     except UserError as error:
         return PlannedCell(cell, name, error=error)
     return PlannedCell(cell, name, plan)

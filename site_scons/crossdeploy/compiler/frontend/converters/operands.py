@@ -37,6 +37,12 @@ def is_constant(x: Any) -> bool:
     return isinstance(x, tvm.ir.GenericConst)
 
 
+def packed_function(value: relax.Expr) -> str:
+    """Return the name of the external function that an expression calls, or nothing."""
+    packed = isinstance(value, relax.Call) and value.op.same_as(tvm.ir.Op.get("relax.call_pure_packed"))
+    return value.args[0].global_symbol if packed and isinstance(value.args[0], relax.ExternFunc) else ""
+
+
 def suits_our_kernels(x: Any) -> bool:
     """Work on any other tensor is left to TVM's loops."""
     return dtype_of(x) in ("float32", "float16")

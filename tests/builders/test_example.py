@@ -16,19 +16,16 @@ pytestmark = pytest.mark.ci
 EXAMPLE = REPOSITORY / "examples/classify"
 
 
-def debians_copy_of_libjpeg():
-    """Return the address of Debian's copy of the same archive, for machines that cannot reach GitHub."""
-    listed = subprocess.check_output(["apt-get", "download", "--print-uris", "libjpeg62-turbo"], text=True)
-    return listed.split("'")[1].rpartition("/")[0] + "/libjpeg-turbo_2.1.5.orig.tar.gz"
-
-
 def test_it_names_the_cat_under_qemu(shared, tmp_path):
     shared.bundle("linux-arm64")
     project = Project(
         shutil.copytree(EXAMPLE, tmp_path / "classify", ignore=shutil.ignore_patterns("build", "dist"))
     )
     board = load_board(Catalog(project.folder), "rk3588")
-    result = project.scons(f"mirror={board.packages[0].source.url}={debians_copy_of_libjpeg()}")
+    source = board.packages[0].source
+    # Debian keeps a copy of the same archive, which serves machines that cannot reach GitHub.
+    copy = downloads.debian_source("libj/libjpeg-turbo/libjpeg-turbo_2.1.5.orig.tar.gz", source.sha256)
+    result = project.scons(f"mirror={source.url}={copy.as_uri()}")
     assert "warning" not in result.output
     folder = shutil.move(project.folder / "dist/rk3588-resnet18", tmp_path / "moved")
     photo = tmp_path / "cat.jpg"

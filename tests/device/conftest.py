@@ -2,15 +2,13 @@ import pytest
 
 from crossdeploy.config.board import load_board
 from crossdeploy.config.documents import Catalog
-from crossdeploy.core.locations import home
-from crossdeploy.provision.lock import Lock
-from crossdeploy.provision.store import Store
 from device.rig import adb_board, ssh_board
+from support import downloads
 
 
 @pytest.fixture(scope="session")
-def device_store(tmp_path_factory):
-    return Store(home=home(), lock=Lock(tmp_path_factory.mktemp("lock") / "crossdeploy.lock"))
+def device_store():
+    return downloads.store()
 
 
 @pytest.fixture(scope="session")

@@ -5,10 +5,8 @@ import subprocess
 import pytest
 
 from crossdeploy.config.source import Source
-from crossdeploy.core.locations import home
 from crossdeploy.model.sources.frameworks import PYTORCH, TENSORFLOW
-from crossdeploy.provision.lock import Lock
-from crossdeploy.provision.store import Store
+from support import downloads
 
 RECIPE = """
     import torch
@@ -56,8 +54,8 @@ VOICE_SEQUENCE = (
 
 
 @pytest.fixture
-def store(tmp_path):
-    return Store(home=home(), lock=Lock(tmp_path / "lock"))
+def store():
+    return downloads.store()
 
 
 @pytest.mark.parametrize(

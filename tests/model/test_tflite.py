@@ -8,10 +8,9 @@ import onnx
 import pytest
 
 from compiler.differential import pipeline
-from crossdeploy.core.locations import PACKAGE, home
+from crossdeploy.core.locations import PACKAGE
 from crossdeploy.model.sources.frameworks import TENSORFLOW
-from crossdeploy.provision.lock import Lock
-from crossdeploy.provision.store import Store
+from support import downloads
 
 pytestmark = pytest.mark.ci
 
@@ -58,7 +57,7 @@ pathlib.Path("refusals.json").write_text(json.dumps(refusals))
 
 
 def test_sparse_weights_build_and_other_features_are_named(tmp_path):
-    store = Store(home=home(), lock=Lock(tmp_path / "lock"))
+    store = downloads.store()
     python = store.tool_environment(TENSORFLOW.requirements(()), "TensorFlow exporter")
     env = {"PYTHONPATH": str(PACKAGE.parent), "HOME": str(tmp_path), "TF_CPP_MIN_LOG_LEVEL": "3"}
     subprocess.run([python, "-c", MAKE_AND_EXPORT], cwd=tmp_path, env=env, check=True)

@@ -4,29 +4,22 @@ import pytest
 
 from crossdeploy.config.board import load_board
 from crossdeploy.config.documents import Catalog
-from crossdeploy.core.files import locked
-from crossdeploy.core.locations import home
 from crossdeploy.device.qemu import Qemu
-from crossdeploy.provision.lock import Lock
-from crossdeploy.provision.store import Store
 from runtime.bundles import Built, colors_model, lookup_model, pick_model, sum_model, types_model
 from runtime.sized_models import sized_bundle
+from support import downloads
 
 
 @pytest.fixture(scope="session")
 def exact_models(shared):
-    """The paths of the model files, by name. They are written once for all workers."""
-    folder = shared.folder / "exact-models"
-    with locked(folder.with_suffix(".lock"), "another worker"):
-        if not folder.exists():
-            for write in (sum_model, pick_model, types_model):
-                write(folder)
+    """The paths of the model files, by name."""
+    folder = shared.model_folder("exact-models", sum_model, pick_model, types_model)
     return {file.stem: str(file) for file in sorted(folder.glob("*.yaml"))}
 
 
 @pytest.fixture(scope="session")
-def store(tmp_path_factory):
-    return Store(home=home(), lock=Lock(tmp_path_factory.mktemp("lock") / "crossdeploy.lock"))
+def store():
+    return downloads.store()
 
 
 @pytest.fixture(scope="session")
@@ -38,11 +31,7 @@ def host(bundle, exact_models, tmp_path_factory):
 @pytest.fixture(scope="session")
 def colors(shared):
     """A compiled model that takes frames and has labels, for this machine. lookup.so is beside it."""
-    folder = shared.folder / "colors-model"
-    with locked(folder.with_suffix(".lock"), "another worker"):
-        if not folder.exists():
-            colors_model(folder)
-            lookup_model(folder)
+    folder = shared.model_folder("colors-model", colors_model, lookup_model)
     return shared.bundle("host", f"{folder}/colors.yaml,{folder}/lookup.yaml") / "models/colors.so"
 
 

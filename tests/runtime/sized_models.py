@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 
 from compiler.bad_data import CASES
-from crossdeploy.core.files import locked
 from support.models import make_model, node, write_model
 
 
@@ -66,10 +65,6 @@ def guarded_model(folder):
 
 
 def sized_bundle(shared):
-    """A bundle of these models for this machine. They are written once for all workers."""
-    folder = shared.folder / "sized-models"
-    with locked(folder.with_suffix(".lock"), "another worker"):
-        if not folder.exists():
-            for write in (sized_model, ones_model, canvas_model, noise_model):
-                write(folder)
+    """A bundle of these models for this machine."""
+    folder = shared.model_folder("sized-models", sized_model, ones_model, canvas_model, noise_model)
     return shared.bundle("host", ",".join(map(str, sorted(folder.glob("*.yaml")))))

@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from crossdeploy.core.files import locked
 from runtime.bundles import pick_model, sum_model
 from runtime.sized_models import sized_bundle
 from sdk.samples import WITHOUT_TVM, pixels_model
@@ -17,12 +16,8 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def models(shared):
-    """The paths of the model files, as `model=` takes them. They are written once for all workers."""
-    folder = shared.folder / "sdk-models"
-    with locked(folder.with_suffix(".lock"), "another worker"):
-        if not folder.exists():
-            for write in (sum_model, pick_model, pixels_model):
-                write(folder)
+    """The paths of the model files, as `model=` takes them."""
+    folder = shared.model_folder("sdk-models", sum_model, pick_model, pixels_model)
     return {file.stem: str(file) for file in sorted(folder.glob("*.yaml"))}
 
 

@@ -107,6 +107,15 @@ class SharedProject(Project):
         (self.folder / "models").mkdir()
         tiny_classifier(self.folder / "models")
 
+    def model_folder(self, name, *writers):
+        """Return a folder of models. Each writer is called with it, once for all workers."""
+        folder = self.folder / name
+        with locked(folder.with_suffix(".lock"), "another worker"):
+            if not folder.exists():
+                for write in writers:
+                    write(folder)
+        return folder
+
     def bundle(self, target, model="tiny", *arguments):
         key = (f"target={target}", f"model={model or ''}", *arguments)
         if key not in self._bundles:

@@ -5,7 +5,6 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from crossdeploy.core.files import locked
 from support.models import make_model, node, seeded, write_model
 
 VOCABULARY, LAYERS, POSITIONS = 37, 2, 400
@@ -212,13 +211,13 @@ def stream_file(folder):
 
 
 def stateful_bundle(shared):
-    """A bundle of these models for this machine, and their folder. They are written once for all workers."""
-    folder = shared.folder / "stateful-models"
-    with locked(folder.with_suffix(".lock"), "another worker"):
-        if not folder.exists():
-            decoder_file(folder, batch="{max: 3}", most=150, longest=60)
-            merged_file(folder, "last_position: logits\n")
-            stream_file(folder)
+    """A bundle of these models for this machine, and their folder."""
+    folder = shared.model_folder(
+        "stateful-models",
+        lambda folder: decoder_file(folder, batch="{max: 3}", most=150, longest=60),
+        lambda folder: merged_file(folder, "last_position: logits\n"),
+        stream_file,
+    )
     return shared.bundle("host", ",".join(map(str, sorted(folder.glob("*.yaml"))))), folder
 
 

@@ -15,9 +15,7 @@ from crossdeploy.compiler.codegen.llvm import this_machine_target
 from crossdeploy.compiler.frontend.loading import stage_writer, to_relax
 from crossdeploy.compiler.gpu import pipeline
 from crossdeploy.config.source import Source
-from crossdeploy.core.locations import home
-from crossdeploy.provision.lock import Lock
-from crossdeploy.provision.store import Store
+from support import downloads
 from support.elves import library
 
 APIS = ["opencl", "vulkan"]
@@ -58,10 +56,9 @@ def report(bundle, *arguments, env=None):
     return json.loads(model_run(bundle, "--json", *arguments, env=env).stdout.splitlines()[-1])
 
 
-def tools_of(api, folder):
+def tools_of(api):
     packages = find_backend(api).tools
-    store = Store(home=home(), lock=Lock(folder / "crossdeploy.lock"))
-    return Path(store.folder(Source(conda=packages), "Vulkan compiler")) if packages else None
+    return Path(downloads.store().folder(Source(conda=packages), "Vulkan compiler")) if packages else None
 
 
 def build(model, feed, gpu, folder, choose=None, spoil=None, converters=None):
@@ -72,7 +69,7 @@ def build(model, feed, gpu, folder, choose=None, spoil=None, converters=None):
     if spoil:
         spoil(compiled.program)
     (folder / "objects").mkdir()
-    compiled.export(folder / "objects", tools_of(gpu.api, folder))
+    compiled.export(folder / "objects", tools_of(gpu.api))
     inputs = [{"name": name, "shape": x.shape, "dtype": str(x.dtype)} for name, x in feed.items()]
     facts = {"format": 1, "name": "model", "backend": gpu.api, "inputs": inputs, "outputs": outputs}
     source = f"const char cd_model_description[] = {json.dumps(json.dumps(facts))};"

@@ -9,9 +9,7 @@ from backends.gpu.harness import APIS
 from crossdeploy.backends.registry import find_backend
 from crossdeploy.config.source import Source
 from crossdeploy.core.elf import read_elf
-from crossdeploy.core.locations import home
-from crossdeploy.provision.lock import Lock
-from crossdeploy.provision.store import Store
+from support import downloads
 from support.downloads import debian_arm64_root
 from support.elves import library
 from support.fake_ndk import make_ndk
@@ -56,7 +54,7 @@ def test_android_builds_and_passes_the_audit(project, tmp_path, apis, model):
 
 @ci
 def test_a_users_program_links_against_the_vendors_driver(project):
-    store = Store(home=home(), lock=Lock(project.folder / "crossdeploy.lock"))
+    store = downloads.store()
     headers = store.folder(Source(conda=(find_backend("opencl").headers,)), "OpenCL headers").path / "include"
     library(project.folder / "mali/usr/lib/libmali.so", "int clGetPlatformIDs() { return 0; }")
     shutil.copytree(headers, project.folder / "mali/usr/include")

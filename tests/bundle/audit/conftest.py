@@ -5,10 +5,8 @@ import pytest
 
 from crossdeploy.config.board import load_board
 from crossdeploy.config.documents import Catalog
-from crossdeploy.core.locations import home
 from crossdeploy.device.qemu import Qemu
-from crossdeploy.provision.lock import Lock
-from crossdeploy.provision.store import Store
+from support import downloads
 from support.miniature import miniature
 
 
@@ -21,7 +19,7 @@ class Board:
         self.vendor = project.folder / "vendor"
         self.vendor.mkdir()
         self.catalog = Catalog(project.folder)
-        self.store = Store(home=home(), lock=Lock(project.folder / "no.lock"))
+        self.store = downloads.store()
 
     def describe(self, settings, parent="linux-arm64"):
         return str(self.project.write("board.yaml", f"extends: {parent}\n{settings}\n"))

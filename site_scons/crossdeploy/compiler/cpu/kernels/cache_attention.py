@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from math import ceil
 from typing import ClassVar
 
+import numpy as np
 from tvm import tirx
 
-from crossdeploy.compiler.cpu.kernels import maths
+from crossdeploy.compiler.cpu.kernels import maths, tile
 from crossdeploy.compiler.cpu.kernels.attention import AttentionTiling, weigher
 from crossdeploy.compiler.cpu.kernels.code import Expr, TirWriter, convert, number, tile_start, type_of
-from crossdeploy.compiler.cpu.kernels.formula import write_anchor
-from crossdeploy.compiler.cpu.kernels.product import CpuProduct, first_row
+from crossdeploy.compiler.cpu.kernels.formula import write_anchor, write_tile
+from crossdeploy.compiler.cpu.kernels.product import CpuProduct, chunk_span, first_row
 from crossdeploy.compiler.cpu.kernels.rows import turn
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
@@ -24,9 +25,9 @@ from crossdeploy.compiler.ir.views import Axis, View, join, offset
 from crossdeploy.core.sizes import Size, ceil_divide, fixed, greatest, minimum
 
 _FEW = 4  # the most rows of each head that count as few
-_CHUNK = 128  # keys in one task, for few rows
+_CHUNK = 64  # the most keys in one task, for few rows
 _TURNED = 64  # keys that are turned at once, for many
-_LINE_BYTES, _AHEAD_BYTES = 64, 8 << 10
+_LINE_BYTES = 64
 
 
 def _axis(size: Size, stride: Size) -> Axis:
@@ -41,6 +42,35 @@ def _scratch(code: TirWriter, size: Size) -> int:
 
 def _stored(access: Access, width: Size) -> Formula:
     return Formula((Instruction("anchor"),), access, width)
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    """The positions that one task reads, of a group's keys or of its values."""
+
+    buffer: Expr
+    view: View
+    matrix: Size  # where the group's begin in the buffer
+    first: Size
+    count: Size
+
+    @property
+    def lines(self) -> int:
+        """Cache lines for each position."""
+        return ceil(fixed(self.view.shape[2]) / self._line)
+
+    @property
+    def _line(self) -> int:
+        return _LINE_BYTES // np.dtype(str(self.buffer.dtype)).itemsize
+
+    def start(self, index: Size) -> Size:
+        return self.matrix + offset(self.view.axes[1], self.first + index)
+
+    def prefetch(self, code: TirWriter, index: Size, first_line: Size, lines: int) -> None:
+        # Pages past the cache's end are not mapped yet, and each try at one would walk the page tables.
+        start = code.index(self.start(minimum(index, self.count - 1)))
+        for line in range(lines):
+            code.prefetch(self.buffer, start + (first_line + line) * self._line)
 
 
 @dataclass(frozen=True)
@@ -102,21 +132,17 @@ class CpuCacheAttention(CpuWork):
         cycles = greatest(matrices * length) * fixed(size) / 8
 
         with code.tasks(groups, chunks, cycles=cycles) as (group, chunk):
-            self._score(code, code.buffers[scores.slot], group, chunk)
+            self._score(code, code.buffers[scores.slot], group, *self._chunks(code, 1, group, chunk, chunks))
         with code.tasks(rows, cycles=greatest(matrices * length)) as (row,):
             weigher(code, self.weighting, scores, weights, length).emit(row)
-        with code.tasks(groups, chunks, cycles=cycles) as (group, chunk), code.loop(count) as position:
-            first, row = code.index(chunk * _CHUNK), code.index(group * self.group * count + position)
-            keys = code.index(minimum(length - first, _CHUNK))
-            left = View(((), _axis(self.group, count * length), _axis(keys, 1)), row * length + first)
-            start = self._matrix(code, self.values, group) + offset(self.values.axes[1], first)
-            right = View(
-                ((), _axis(keys, offset(self.values.axes[1], 1)), _axis(width, 1)), code.index(start)
-            )
-            place = Access(
-                sums, _axis(self.group, count * width), _axis(width, 1), (chunk * rows + row) * width
-            )
-            _multiply(code, left, right, (weights.slot, 2), _stored(place, width), 0)
+        with code.tasks(groups, chunks, cycles=cycles) as (group, chunk):
+            own, following = self._chunks(code, 2, group, chunk, chunks)
+            with code.loop(count) as position:
+                row = code.index(group * self.group * count + position)
+                place = Access(
+                    sums, _axis(self.group, count * width), _axis(width, 1), (chunk * rows + row) * width
+                )
+                self._mix(code, code.buffers[weights.slot], row, own, following, _stored(place, width))
 
         lanes = code.machine.lanes("float32", width)
         with code.loop(rows) as row, code.loop(ceil(width / lanes)) as index:
@@ -129,27 +155,63 @@ class CpuCacheAttention(CpuWork):
                 total.set(tirx.Add(total.value, part))
             write_anchor(code, formula, total.value, row, column)
 
-    def _score(self, code: TirWriter, scores: Expr, group: Size, chunk: Size) -> None:
+    def _chunks(self, code: TirWriter, slot: int, group: Size, chunk: Size, chunks: Size) -> list[_Chunk]:
+        """A task's own chunk, and the next task's, which it fetches as it goes. They are about as long."""
+        view, length = self.keys if slot == 1 else self.values, self.keys.shape[1]
+        last = self.queries.shape[0] // self.group * chunks - 1
+        following = code.index(minimum(group * chunks + chunk + 1, last))
+        return [
+            _Chunk(
+                code.buffers[slot],
+                view,
+                self._matrix(code, view, code.index(matrix)),
+                *chunk_span(code, code.index(part), chunks, length),
+            )
+            for matrix, part in ((group, chunk), (following // chunks, following % chunks))
+        ]
+
+    def _mix(
+        self, code: TirWriter, weights: Expr, row: Size, own: _Chunk, following: _Chunk, formula: Formula
+    ) -> None:
+        """Add up a chunk of the values, by the weights of one position in each of a group's heads."""
+        length, width = self.keys.shape[1], fixed(formula.width)
+        lanes, pitch = code.machine.lanes("float32", width), self.queries.shape[1] * length
+        depth = _axis(own.count, 1)
+        height, breadth = tile.shapes(code.machine, "float32", _axis(self.group, pitch), depth, width, lanes)[
+            0
+        ]
+        panels = ceil(width / (lanes * breadth))
+        passes = ceil(self.group / height) * panels
+        pace = ceil(own.lines / passes)
+        with code.loop(passes) as each:
+            head = code.index(tile_start(each // panels, height, self.group))
+            columns = [
+                code.index(tile_start(each % panels * breadth + n, lanes, width)) for n in range(breadth)
+            ]
+
+            def values(index: Size, opening: bool) -> list[Expr]:
+                done = code.index(each * own.count + index)
+                following.prefetch(code, done // passes, done % passes * pace, pace)
+                start = code.index(own.start(index))
+                return [code.load(own.buffer, start + column, lanes) for column in columns]
+
+            starts = [code.index(row * length + (head + n) * pitch + own.first) for n in range(height)]
+            sums = tile.multiply(code, weights, starts, depth, values, breadth, lanes)
+            write_tile(code, formula, sums, height, head, columns)
+
+    def _score(self, code: TirWriter, scores: Expr, group: Size, own: _Chunk, following: _Chunk) -> None:
         """Multiply a chunk of the keys by each of a group's rows."""
         (queries, keys, *_), (_, length, size) = code.buffers, self.keys.shape
-        lanes, rows, matrix = (
-            self._lanes(code),
-            self.group * self.queries.shape[1],
-            self._matrix(code, self.keys, group),
-        )
-        itemsize = 2 if str(keys.dtype) == "float16" else 4
-        for count in code.tile_sizes(lanes, length):
-            steps = code.index(ceil_divide(minimum(length - chunk * _CHUNK, _CHUNK), count))
-            with code.loop(steps) as step:
-                first = code.index(minimum(chunk * _CHUNK + step * count, length - count))
-                start = code.index(matrix + offset(self.keys.axes[1], first))
+        lanes, rows = self._lanes(code), self.group * self.queries.shape[1]
+        for count in code.tile_sizes(lanes, own.count):
+            with code.loop(code.index(ceil_divide(own.count, count))) as step:
+                index = code.index(tile_start(step, count, own.count))
+                first, start = code.index(own.first + index), code.index(own.start(index))
                 with code.loop(rows) as row:
-                    # The rows fetch later keys between them, or memory would idle after the first.
-                    pace = ceil(count * fixed(size) * itemsize / _LINE_BYTES / self.group)
-                    for line in range(pace):
-                        code.prefetch(
-                            keys, start + (_AHEAD_BYTES + (row * pace + line) * _LINE_BYTES) // itemsize
-                        )
+                    # The rows fetch between them, or memory would idle after the first.
+                    pace = ceil(count / self.group)
+                    for key in range(pace):
+                        following.prefetch(code, step * count + row * pace + key, 0, own.lines)
                     query = self._query(code, group * rows + row)
                     totals = [code.register(number(0, "float32", lanes)) for _ in range(count)]
                     with code.loop(size // lanes) as part:

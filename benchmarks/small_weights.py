@@ -5,13 +5,16 @@ minilm: files that came quantised, which both sides run as they are.
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +33,6 @@ from support import downloads, exports, peers  # noqa: E402
 
 WORK = ROOT / "build" / "benchmarks"
 PROMPT, LONG = 128, 2000
-LLAMA_CPP = "llama.cpp=9222=cpu*"
 SMOLLM2_WEIGHTS = Source(
     huggingface="HuggingFaceTB/SmolLM2-135M-Instruct",
     file="model.safetensors",
@@ -47,20 +49,41 @@ class Ours:
     def __init__(self, name: str, file: Path, settings: str, precision: str = "fp32") -> None:
         model, text = WORK / f"{name}.yaml", f"source: {{path: {json.dumps(str(file))}}}\n{settings}"
         model.write_text(f"{text}precision: {precision}\n")
-        scons = [sys.executable, "-m", "SCons", "-Q", "target=host", f"model={model}", f"out={WORK}"]
-        subprocess.run(scons, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+        self._name, self._words = name, ["target=host", f"model={model}", f"out={WORK}", "formats=none"]
+        self._scons()
         self.bundle = WORK / f"host-{name}-{precision}".removesuffix("-fp32")
         self.size = (self.bundle / "models" / f"{name}.so").stat().st_size
 
+    def _scons(self, *words: str) -> None:
+        argv = [sys.executable, "-m", "SCons", "-Q", *self._words, *words]
+        subprocess.run(argv, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+
     def run(self, steps: list[dict[str, np.ndarray]], threads: int, repeat: int) -> dict:
         """Only the last step is timed."""
-        with tempfile.TemporaryDirectory() as folder:
-            options = ["--json", "--warmup=2", f"--repeat={repeat}", f"--threads={threads}"]
-            for number, step in enumerate(steps):
-                for name, array in step.items():
-                    np.save(f"{folder}/{number}{name}.npy", array)
-                    options += ["--input", f"{name}={folder}/{number}{name}.npy"]
+        options = ["--json", "--warmup=2", f"--repeat={repeat}", f"--threads={threads}"]
+        with saved(steps) as inputs:
+            options += [word for each in inputs for word in ("--input", each)]
             return json.loads(subprocess.check_output([self.bundle / "bin/model_run", *options]))
+
+    def attention_and_rest(self, steps: list[dict[str, np.ndarray]], threads: int) -> tuple[float, float]:
+        """The last step's milliseconds, by `scons profile`."""
+        with saved(steps) as inputs:
+            self._scons("profile", f"threads={threads}", "repeat=30", f"input={','.join(inputs)}")
+        trace = json.loads((WORK / f"{self.bundle.name}.{self._name}.trace.json").read_text())["traceEvents"]
+        attention = sum(call["dur"] for call in trace if "attention" in call["args"]["kernel"]) / 1e3
+        return attention, sum(call["dur"] for call in trace) / 1e3 - attention
+
+
+@contextmanager
+def saved(steps: list[dict[str, np.ndarray]]) -> Iterator[list[str]]:
+    """Yield NAME=FILE for each input of each step."""
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = []
+        for number, step in enumerate(steps):
+            for name, array in step.items():
+                np.save(f"{folder}/{number}{name}.npy", array)
+                inputs.append(f"{name}={folder}/{number}{name}.npy")
+        yield inputs
 
 
 def session_of(file: Path, threads: int) -> onnxruntime.InferenceSession:
@@ -113,10 +136,31 @@ def token_after(context: int) -> list[dict[str, np.ndarray]]:
     ]
 
 
-def llama_ms(programs: Path, file: Path, threads: int, *test: str) -> float:
-    argv = [programs / "llama-bench", "-m", file, "-t", str(threads), "-r", "2", "-o", "json", *test]
-    (result,) = json.loads(subprocess.check_output(argv, stderr=subprocess.DEVNULL))
-    return min(result["samples_ns"]) / 1e6 / max(result["n_gen"], 1)
+class LlamaCpp:
+    """Debian's has code for each kind of x86-64 CPU, and needs a later C library than most machines have."""
+
+    def __init__(self, programs: Path | None) -> None:
+        self._programs, self._loader, self._backends = programs, [], None
+        if programs is None:
+            root = downloads.debian_root("llama.cpp-tools", architecture="amd64", suite="forky")
+            libraries = root / "usr/lib/x86_64-linux-gnu"
+            self._programs, self._backends = root / "usr/bin", next(libraries.glob("ggml/backends*"))
+            self._loader = [
+                libraries / "ld-linux-x86-64.so.2",
+                "--library-path",
+                f"{libraries}:{libraries}/llama",
+            ]
+
+    def run(self, program: str, *arguments: str | Path) -> bytes:
+        argv = [*self._loader, self._programs / program, *arguments]
+        # It looks for its CPU code in the current folder too.
+        return subprocess.check_output(argv, cwd=self._backends, stderr=subprocess.DEVNULL)
+
+    def best_ms(self, file: Path, threads: int, test: str) -> float:
+        """With its flash attention or without, whichever is faster."""
+        options = f"-t {threads} -r 2 -fa 0,1 -o json {test}".split()
+        results = json.loads(self.run("llama-bench", "-m", file, *options))
+        return min(min(each["samples_ns"]) / 1e6 / max(each["n_gen"], 1) for each in results)
 
 
 def best_of(turns: int, **contenders) -> dict[str, float]:
@@ -128,12 +172,10 @@ def smollm2(arguments: argparse.Namespace) -> None:
     export = exports.exported("smollm2")
     ours = Ours("smollm2", export / "model.onnx", SMOLLM2, arguments.precision)
     theirs, quantised = peers.four_bit(export / "model.onnx"), WORK / "smollm2-q4_0.gguf"
-    programs = arguments.llama_cpp or downloads.conda_program(LLAMA_CPP, "llama-bench").parent
+    llama = LlamaCpp(arguments.llama_cpp)
     if not quantised.exists():
         halves = peers.gguf(downloads.store().file(SMOLLM2_WEIGHTS, "SmolLM2"), export / "config.json")
-        subprocess.run(
-            [programs / "llama-quantize", halves, quantised, "Q4_0"], check=True, capture_output=True
-        )
+        llama.run("llama-quantize", halves, quantised, "Q4_0")
     sizes = json.loads((export / "config.json").read_text())
     per_token = sizes["num_hidden_layers"] * 2 * sizes["num_key_value_heads"] * sizes["head_dim"] * 4
     print(f"smollm2 at {arguments.precision}: {ours.size / 1e6:.1f} MB")
@@ -150,13 +192,13 @@ def smollm2(arguments: argparse.Namespace) -> None:
             arguments.turns,
             ours=lambda: ours.run(token_after(PROMPT), threads, 50)["median_ms"],
             onnxruntime=lambda: median_ms(session, feed(PROMPT, 1), 20),
-            llama_cpp=lambda: llama_ms(programs, quantised, threads, "-p", "0", "-n", "8", "-d", str(PROMPT)),
+            llama_cpp=lambda: llama.best_ms(quantised, threads, f"-p 0 -n 16 -d {PROMPT}"),
         )
         prompt = best_of(
             arguments.turns,
             ours=lambda: ours.run([step(0, PROMPT)], threads, 3)["median_ms"],
             onnxruntime=lambda: median_ms(session, feed(0, PROMPT), 2),
-            llama_cpp=lambda: llama_ms(programs, quantised, threads, "-p", str(PROMPT), "-n", "0"),
+            llama_cpp=lambda: llama.best_ms(quantised, threads, f"-p {PROMPT} -n 0"),
         )
         for name, times in ((f"a token after {PROMPT}", token), (f"a prompt of {PROMPT}", prompt)):
             listed = ", ".join(f"{who} {ms:.2f} ms" for who, ms in times.items())
@@ -176,6 +218,11 @@ def smollm2(arguments: argparse.Namespace) -> None:
 
     for threads in arguments.threads:
         race(threads)
+    for threads, context in itertools.product(arguments.threads[-1:], (PROMPT, LONG)):
+        attention, rest = ours.attention_and_rest(token_after(context), threads)
+        print(
+            f"  threads={threads} after {context}: attention {attention:.2f} ms, other kernels {rest:.2f} ms"
+        )
 
 
 def minilm(arguments: argparse.Namespace) -> None:
@@ -198,8 +245,8 @@ def minilm(arguments: argparse.Namespace) -> None:
         listed = f"{times['ours']:.2f} ms, ONNX Runtime {times['theirs']:.2f} ms"
         print(f"  threads={threads} {listed}: {times['ours'] / times['theirs']:.2f}", flush=True)
 
-    for name, file in files.items():
-        ours = Ours("minilm", file, MINILM)
+    for number, (name, file) in enumerate(files.items()):
+        ours = Ours(f"minilm{number}", file, MINILM)
         print(f"{name}: {ours.size / 1e6:.1f} MB, {ours.size / file.stat().st_size:.2f} of its file")
         for threads in arguments.threads:
             race(ours, file, threads)
@@ -213,9 +260,7 @@ def main() -> None:
     parser.add_argument("--precision", default="int4-weights", help="of our SmolLM2")
     parser.add_argument("--threads", type=int, nargs="*", default=[1, 2])
     parser.add_argument("--turns", type=int, default=2)
-    parser.add_argument(
-        "--llama-cpp", type=Path, metavar="FOLDER", help="its programs. Default: conda-forge's"
-    )
+    parser.add_argument("--llama-cpp", type=Path, metavar="FOLDER", help="its programs. Default: Debian's")
     arguments = parser.parse_args()
     WORK.mkdir(parents=True, exist_ok=True)
     for benchmark in (minilm, smollm2):

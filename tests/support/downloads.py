@@ -41,6 +41,11 @@ def _packages(names, architecture, suites):
     return Packages(store(), apt, architecture, "packages for a test", for_building=False)
 
 
+def debian_root(*names, architecture, suite):
+    """Return these packages and all that they need, unpacked so that every link stays inside."""
+    return _packages(names, architecture, (suite,)).root().path
+
+
 def debian_arm64_root(*packages):
     """Return these packages and all that they need, plainly unpacked: links are absolute, as on a board."""
     root = home() / "test-roots" / "+".join(packages)

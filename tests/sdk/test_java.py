@@ -9,9 +9,19 @@ import pytest
 from crossdeploy.native.java import JAVA, compile_classes, find_jdk
 from sdk.samples import PROGRAMS
 from support.downloads import store
+from support.stateful import stateful_bundle
 
 pytestmark = pytest.mark.ci
-CASES = ["tensors", "shapes", "binding", "frames", "mistakes", "afterClose", "closeWhileAnotherThreadRuns"]
+CASES = [
+    "tensors",
+    "shapes",
+    "state",
+    "binding",
+    "frames",
+    "mistakes",
+    "afterClose",
+    "closeWhileAnotherThreadRuns",
+]
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +43,9 @@ def java(moved, tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_the_api(java, moved, sized, tmp_path, case):
-    argv = [*java, case, sized if case == "shapes" else moved / "models"]
+def test_the_api(java, moved, sized, shared, tmp_path, case):
+    folders = {"shapes": sized, "state": stateful_bundle(shared)[0] / "models"}
+    argv = [*java, case, folders.get(case, moved / "models")]
     done = subprocess.run(
         argv, cwd=tmp_path, env={"LC_ALL": "C.UTF-8"}, capture_output=True, text=True, timeout=300
     )

@@ -3,11 +3,13 @@
 import json
 import shutil
 import subprocess
+import tarfile
 from unittest import mock
 
 import numpy as np
 import onnx
 import pytest
+import tvm
 
 from crossdeploy.backends.cpu import compiler
 from crossdeploy.bundle.formats.aar import _refuse_separate_files
@@ -16,27 +18,33 @@ from crossdeploy.core.errors import UserError
 from crossdeploy.device import rpc
 from crossdeploy.device.spec import parse_device
 from crossdeploy.model.onnx import wire
-from runtime.serving import serving
+from runtime.serving import load, serving
 from support import model_steps
 from support.large_models import layered_model
 from support.project import Project
 
 
 @pytest.fixture(scope="module")
-def apart(shared, tmp_path_factory):
-    """A bundle whose weights are in a file of their own. SCons takes up the steps that were run here."""
+def built(shared, tmp_path_factory):
+    """A project whose model has a file of weights. SCons takes up the steps that were run here."""
     project = Project(tmp_path_factory.mktemp("large") / "project", shared).warm("host")
+    project.write("targets/lab.yaml", f"extends: host\ndevice_dir: {project.folder}/device")
     file = layered_model(project.folder, 160, 3)
     with (
         mock.patch.object(wire, "MOST_IN_A_MESSAGE", 10**5),
         mock.patch.object(data_object, "MOST_IN_A_LIBRARY", 10**5),
     ):
-        plan = model_steps.plan(file)
+        plan = model_steps.plan(file, "lab")
         model_steps.run(plan.objects.step)
     assert list(plan.prepared.path.parent.glob("model.*.weights"))
-    result = project.scons("target=host", f"model={file}")
+    result = project.scons("target=lab", "model=large.yaml")
     assert "checked: large: " in result.output and "the board's own code" in result.output
-    return project.folder / "dist/host-large"
+    return project
+
+
+@pytest.fixture(scope="module")
+def apart(built):
+    return built.folder / "dist/lab-large"
 
 
 def model_run(bundle, *arguments):
@@ -55,6 +63,31 @@ def test_the_file_of_weights_is_listed_like_any_other(apart):
     assert model_run(apart, "--check").returncode == 0
     with pytest.raises(UserError, match=r"large\.weights"):
         _refuse_separate_files(manifest)
+
+
+def unpacked(archive, folder):
+    with tarfile.open(archive) as opened:
+        opened.extractall(folder, filter="tar")
+    return folder
+
+
+@pytest.mark.ci
+def test_the_file_of_weights_reaches_a_device_by_every_route(built, tmp_path):
+    built.scons(".", "deploy", "target=lab", "model=large.yaml", "formats=deb,oci,update")
+    dist = built.folder / "dist"
+    subprocess.run(["dpkg-deb", "--extract", dist / "lab-large.deb", tmp_path / "deb"], check=True)
+    image = f"{unpacked(dist / 'lab-large.oci.tar', tmp_path / 'image')}:latest"
+    subprocess.run(["umoci", "unpack", "--rootless", "--image", image, tmp_path / "oci"], check=True)
+    (script,) = unpacked(dist / "lab-large.update.tar.gz", tmp_path / "update").glob("*/update.sh")
+    (tmp_path / "updated").mkdir()
+    subprocess.run(["sh", script, "install", tmp_path / "updated", "--unsigned"], check=True)
+    for folder in (
+        built.folder / "device",
+        *(tmp_path / name for name in ("deb/opt", "oci/rootfs/opt", "updated")),
+    ):
+        assert (folder / "lab-large/models/large.weights").is_file()
+        result = model_run(folder / "lab-large")
+        assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize(
@@ -85,6 +118,21 @@ def assert_a_server_agrees(bundle, folder):
 def test_a_server_is_sent_the_weights_in_parts(apart, tmp_path, monkeypatch):
     monkeypatch.setattr(rpc, "_PART_BYTES", 70_000)
     assert_a_server_agrees(apart, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["tiny", "large"])
+def test_tvms_own_client_runs_a_model_whose_weights_are_mapped(apart, shared, tmp_path, name):
+    bundle = apart if name == "large" else shared.bundle("host")
+    assert model_run(bundle, f"--output-dir={tmp_path}").returncode == 0
+    with serving([bundle / "bin/tvm_rpc"], tmp_path) as server:
+        session = server.connect()
+        for weights in bundle.glob("models/*.weights"):
+            session.upload(str(weights))
+        machine = tvm.relax.VirtualMachine(load(session, bundle / f"models/{name}.so"), session.cpu())
+        sample = np.load(bundle / f"models/{name}.sample/0.npy")
+        machine.set_input("main", tvm.runtime.tensor(sample, session.cpu()))
+        assert machine.time_evaluator("invoke_stateful", session.cpu())("main").mean > 0
+        np.testing.assert_array_equal(machine.get_outputs("main").numpy(), np.load(tmp_path / "0.npy"))
 
 
 @pytest.mark.parametrize("precision", ["fp16", "int8", "int4-weights"])

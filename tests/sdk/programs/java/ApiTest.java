@@ -75,6 +75,21 @@ public final class ApiTest {
     }
   }
 
+  static void state() {
+    try (Model model = Model.open(new File(models, "stream.so"))) {
+      model.setInput(model.inputIndex("i"), new long[] {1, 2});
+      model.setInput(model.inputIndex("x"), new float[16]);
+      for (int round = 0; round < 2; ++round) {
+        for (int step = 1; step <= 3; ++step) {
+          model.run();
+          float[] sums = model.getFloats(model.outputIndex("new_sum"));
+          expect(Arrays.equals(sums, new float[] {step, 4 * step}));
+        }
+        model.reset();
+      }
+    }
+  }
+
   static void binding() {
     try (Model first = Model.open("sum");
         Model second = Model.open("sum")) {

@@ -109,8 +109,8 @@ class Backend(ABC):
         """An accelerator that has one shares a model with the CPU, and takes lists of sizes."""
         return None
 
-    def fate(self) -> str:
-        """Say what becomes of an operator that it takes."""
+    def support_text(self) -> str:
+        """Return what `inspect` says of an operator that it takes."""
         return f"runs on {self.name}"
 
     def reduce(self, job: Job, checked: Step) -> Reduced:

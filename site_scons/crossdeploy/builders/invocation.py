@@ -23,7 +23,7 @@ from crossdeploy.builders.graph import Graph
 from crossdeploy.builders.session import Declared, Session
 from crossdeploy.builders.variables import VARIABLES, Values, Variable
 from crossdeploy.core import generated, interrupts, terminal
-from crossdeploy.core.errors import ManyErrors, UserError, raise_all, suggest
+from crossdeploy.core.errors import UserError, raise_all, suggest
 from crossdeploy.core.generated import NoSuchFile
 from crossdeploy.core.refusals import as_user_error
 from crossdeploy.core.steps import Built
@@ -109,12 +109,12 @@ class Invocation:
         }
         return Values(given, known, self._own_variables, defaults)
 
-    def _refuse_unknown(self, only_likely_slips: bool = False) -> None:
+    def _refuse_unknown(self, only_typos: bool = False) -> None:
         known = [variable.name for variable in self._known()]
         typed = own_names.typed_variables().keys() - {*known, *self._own_variables}
         unknown = sorted(name for name in typed if not own_names.has_variable(self.project, name))
         fixes = {name: suggest(name, [*known, *self._own_variables]) for name in unknown}
-        if only_likely_slips:
+        if only_typos:
             fixes = {name: fix for name, fix in fixes.items() if fix.startswith("did you mean")}
         commands.refuse_misplaced(fixes)
         raise_all([UserError(f"unknown variable '{name}'", fix) for name, fix in fixes.items()])
@@ -152,13 +152,13 @@ class Invocation:
             self.env.Alias(self._asked())  # so that the rest of the SConstruct can name them
         left_out = promise.bundle and not self.session.is_chosen(promise.bundle)
         if promise.values["target"] and not left_out and self._may_plan_early():
-            self._refuse_unknown(only_likely_slips=True)  # before anything is downloaded
+            self._refuse_unknown(only_typos=True)  # before anything is downloaded
             try:
                 nodes = promise.plan()
                 self._promises.append((promise, None))
                 return nodes
             except UserError as error:
-                errors = error.errors if isinstance(error, ManyErrors) else [error]
+                errors = error.each()
                 if not any(isinstance(each, NoSuchFile) for each in errors):
                     raise
                 self.session.forget_plans()

@@ -1,4 +1,4 @@
-"""Tells the variables and targets that the SConstruct keeps for itself from slips of the keyboard."""
+"""Tells the variables and targets that the SConstruct keeps for itself from typos."""
 
 from __future__ import annotations
 

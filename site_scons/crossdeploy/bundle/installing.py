@@ -26,10 +26,8 @@ def service_command(bundle: Path, package: str, service: Sequence[str]) -> list[
     if not (program.is_file() and can_run(program)):
         programs = [name for name in files_under(bundle) if name.startswith("bin/")]
         cause = f"the service '{service[0]}' is not a program of the bundle"
-        raise UserError(
-            cause,
-            "make the file executable with chmod +x" if program.is_file() else suggest(service[0], programs),
-        )
+        fix = "make the file executable with chmod +x" if program.is_file() else suggest(service[0], programs)
+        raise UserError(cause, fix)
     return [f"/{install_folder(package)}/{service[0]}", *service[1:]]
 
 

@@ -27,6 +27,10 @@ class UserError(Exception):
         self.fix = fix
         self.place = place
 
+    def each(self) -> Sequence[UserError]:
+        """Return the separate mistakes that this reports."""
+        return [self]
+
     def __str__(self) -> str:
         prefix = f"{self.place}: " if self.place else ""
         fix = self.fix.replace("\n", "\n       ")
@@ -44,6 +48,9 @@ class ManyErrors(UserError):
         super().__init__(errors[0].cause, errors[0].fix, errors[0].place)
         self.args = (errors,)  # so that it survives pickling
         self.errors = errors
+
+    def each(self) -> Sequence[UserError]:
+        return self.errors
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.errors))

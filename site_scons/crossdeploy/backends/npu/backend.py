@@ -75,7 +75,7 @@ class NpuBackend(Backend):
     def boundary(self) -> Boundary:
         return Boundary(input_types=self.input_types, output_types=self.output_types, reduces_precision=True)
 
-    def fate(self) -> str:
+    def support_text(self) -> str:
         return f"goes to {self.name}'s compiler, which decides where it runs"
 
     def reduce(self, job: Job, checked: Step) -> Reduced:

@@ -1,4 +1,4 @@
-"""The step that makes a model time its parts, for `scons profile`. Their layers are the vendor's affair."""
+"""The step that makes a model time its parts, for `scons profile`. Single layers cannot be timed."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ def placement_summary(description: Mapping[str, Any]) -> list[str]:
     """Return what to say of a compiled model: nothing, unless it is split at one of its sizes."""
     if not (split := next(filter(is_divided, description.get("splits", ())), None)):
         return []
-    return ["\n    ".join([f"split: {description['name']}{_at(split)}:", *placement_lines(split)])]
+    return ["\n    ".join([f"split: {description['name']}{at_sizes(split)}:", *placement_lines(split)])]
 
 
 def refuse_too_little(split: Split, name: str, backend: str, min_accelerated: float, place: object) -> None:
@@ -57,12 +57,12 @@ def refuse_too_little(split: Split, name: str, backend: str, min_accelerated: fl
         return
     fix = "replace those operators, cut them off with 'outputs', or use backend=cpu"
     if not shares:
-        cause = f"none of {name} would run on {backend}{_at(split)}"
+        cause = f"none of {name} would run on {backend}{at_sizes(split)}"
     elif min_accelerated == 100:
-        cause = f"some of {name} would run on the CPU{_at(split)}, which 'min_accelerated: 100' forbids"
+        cause = f"some of {name} would run on the CPU{at_sizes(split)}, which 'min_accelerated: 100' forbids"
     else:
         cause = (
-            f"only {sum(shares):.1f}% of {name}'s multiply-adds would run on {backend}{_at(split)}, "
+            f"only {sum(shares):.1f}% of {name}'s multiply-adds would run on {backend}{at_sizes(split)}, "
             f"and 'min_accelerated' is {min_accelerated:g}"
         )
     fix += "; or lower 'min_accelerated' in the model file" if shares else ""
@@ -80,5 +80,5 @@ def check(
         refuse_too_little(read_json(folder / "split.json"), name, backend, min_accelerated, place)
 
 
-def _at(split: Split) -> str:
+def at_sizes(split: Split) -> str:
     return f" at {sizes_text(split['sizes'])}" if split["sizes"] else ""

@@ -31,6 +31,7 @@ from crossdeploy.core.sizes import Size
 from crossdeploy.model.onnx.builder import operator_name
 from crossdeploy.model.onnx.opsets import opsets_of
 from crossdeploy.model.onnx.random_operators import NOISE
+from crossdeploy.model.onnx.reading import attributes_of
 from crossdeploy.model.onnx.rewrites import REWRITES
 from crossdeploy.model.onnx.runtime import show_if_verbose
 from crossdeploy.model.onnx.simplify import problems_of
@@ -56,10 +57,6 @@ def import_model(
 ) -> tuple[tvm.IRModule | None, dict[str, str]]:
     """Return the module, or else why each node was refused."""
     return Importer(model, converters).run()
-
-
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {item.name: helper.get_attribute_value(item) for item in node.attribute}
 
 
 def _constant(tensor: onnx.TensorProto) -> relax.Expr:
@@ -144,12 +141,12 @@ class Importer:
         return f"loop_{next(self._loops)}"
 
     def type_of(self, name: str) -> relax.TensorType:
-        shape, dtype = self.expected(name) or ([], "")
+        shape, dtype = self.shape_and_type(name)
         return relax.TensorType(self.shapes.expressions(shape), dtype)
 
     def _take_inputs(self, parameters: list[relax.Var]) -> None:
         names = [item.name for item in self.graph.input]
-        shapes = [(self.expected(name) or ([], ""))[0] for name in names]
+        shapes = [self.shape_and_type(name)[0] for name in names]
         for name, tensor in zip(names, self.shapes.settle_inputs(parameters, shapes), strict=True):
             self.tensors[name], self.layers[tensor.name] = tensor, name
 
@@ -162,8 +159,12 @@ class Importer:
         dtype = carrier(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
         return [size or 0 for size in dims], dtype.name
 
+    def shape_and_type(self, name: str) -> tuple[list[Size], str]:
+        """As `expected`, but both are empty if ONNX does not know them."""
+        return self.expected(name) or ([], "")
+
     def _variable(self, name: str) -> relax.Var:
-        shape, dtype = self.expected(name) or ([], "")
+        shape, dtype = self.shape_and_type(name)
         return relax.Var(
             re.sub(r"\W", "_", f"in_{name}", flags=re.ASCII),
             relax.TensorType(self.shapes.parameter_shape(shape), dtype),
@@ -215,14 +216,14 @@ class Importer:
         if custom and custom.file:
             with blamed_on(custom.file):
                 results = self._bind(
-                    node, load_function(custom.file, custom.name)(self.builder, inputs, _attributes(node))
+                    node, load_function(custom.file, custom.name)(self.builder, inputs, attributes_of(node))
                 )
         else:
             try:
                 if node.op_type in ("AveragePool", "Conv", "MaxPool"):
-                    self.shapes.require_not_negative((self.expected(node.output[0]) or ([], ""))[0])
+                    self.shapes.require_not_negative(self.shape_and_type(node.output[0])[0])
                 if spelt_out:
-                    results = self._bind(node, self.shapes.convert(node, self.tensors, _attributes(node)))
+                    results = self._bind(node, self.shapes.convert(node, self.tensors, attributes_of(node)))
                 else:
                     results = self._bind(node, self._convert(node, inputs))
             except Unsupported:
@@ -235,7 +236,7 @@ class Importer:
         results = [self._settled(name, result) for name, result in zip(node.output, results, strict=False)]
         self.tensors.update(zip(node.output, results, strict=False))
         if not custom:
-            self.ranges.follow(node, inputs, _attributes(node), results)
+            self.ranges.follow(node, inputs, attributes_of(node), results)
         for result in results:
             if isinstance(result, relax.Var):
                 self.layers.setdefault(result.name, node.doc_string or node.name)
@@ -263,7 +264,7 @@ class Importer:
         )
 
     def _convert(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
-        self.sizes.follow(node, inputs, _attributes(node))
+        self.sizes.follow(node, inputs, attributes_of(node))
         inputs = self.sizes.substitute(node, inputs)
         if node.op_type not in IN_FLOAT32 or str(inputs[0].ty.dtype) != "float16":
             return self._translate(node, inputs)
@@ -277,17 +278,19 @@ class Importer:
 
     def _translate(self, node: onnx.NodeProto, inputs: list[Any]) -> Any:
         if node.op_type in NOISE:
-            return self.random.convert(self.builder, node.op_type, inputs[0], _attributes(node))
+            return self.random.convert(self.builder, node.op_type, inputs[0], attributes_of(node))
         if converter := integer_calls.CONVERTERS.get(operator_name(node)):
-            return converter(self.builder, inputs, self._defaults(node) | _attributes(node))
+            return converter(self.builder, inputs, self._defaults(node) | attributes_of(node))
         ranges = [self.ranges.of(*operand) for operand in zip(node.input, inputs, strict=True)]
         inputs = guarded.guard_operands(self.builder, node.op_type, inputs, ranges)
         if node.op_type in CONVERTERS:
-            result = CONVERTERS[node.op_type](self.builder, inputs, self._defaults(node) | _attributes(node))
+            result = CONVERTERS[node.op_type](
+                self.builder, inputs, self._defaults(node) | attributes_of(node)
+            )
             if result is not NotImplemented:
                 return result
         if node.op_type in guarded.OPERATORS:
-            return guarded.convert(self.builder, node.op_type, inputs, _attributes(node), ranges)
+            return guarded.convert(self.builder, node.op_type, inputs, attributes_of(node), ranges)
         attributes = self.parser._parse_attr([a for a in node.attribute if a.type != a.INTS or a.ints])
         attributes["tvm_custom"] = {"name": node.name, "num_outputs": len(node.output)}
         converter = self.stock[node.op_type].get_converter(self.opset)

@@ -55,7 +55,7 @@ def convert_loop(outer: Importer, node: onnx.NodeProto) -> dict[str, relax.Expr]
     loose = {name for name in state if _new_sizes(inner, name)}
     types = [x.ty for x in arguments]
     for at, name in (*enumerate(state, 2), *enumerate(fixed, carried)):
-        shape, dtype = inner.expected(name) or ([], "")
+        shape, dtype = inner.shape_and_type(name)
         types[at] = relax.TensorType(ndim=len(shape), dtype=dtype) if name in loose else inner.type_of(name)
     parameters = [relax.Var(f"given_{at}", ty) for at, ty in enumerate(types)]
 
@@ -101,13 +101,13 @@ def convert_loop(outer: Importer, node: onnx.NodeProto) -> dict[str, relax.Expr]
 
 
 def _new_sizes(importer: Importer, name: str) -> list[Size]:
-    shape, _ = importer.expected(name) or ([], "")
+    shape, _ = importer.shape_and_type(name)
     return [size for size in shape if not all(map(importer.shapes.is_defined, symbols_of(size)))]
 
 
 def _settled(importer: Importer, name: str, tensor: relax.Var) -> relax.Var:
     """Define the sizes that the loop decides, and check the bounds that kernels rely on."""
-    new, (shape, _) = _new_sizes(importer, name), importer.expected(name) or ([], "")
+    new, (shape, _) = _new_sizes(importer, name), importer.shape_and_type(name)
     tensor = importer.shapes.settle(tensor, shape)
     for size in new:
         guard_sizes(importer.builder, AFFORDABLE, *importer.shapes.expressions([size, greatest(size)]))

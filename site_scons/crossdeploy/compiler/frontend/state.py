@@ -102,10 +102,10 @@ class StateImporter(Importer):
         return self.shapes.variables.noted_in(module), refused
 
     def _shape(self, name: str) -> list[Size]:
-        return (self.expected(name) or ([], ""))[0]
+        return self.shape_and_type(name)[0]
 
     def _appends_along(self, state: str, result: str) -> int | None:
-        node, (shape, dtype) = self._makers.get(result), self.expected(state) or ([], "")
+        node, (shape, dtype) = self._makers.get(result), self.shape_and_type(state)
         if not node or node.op_type != "Concat" or node.input[0] != state or not self.expected(result):
             return None
         axis = node.attribute[0].i % len(shape)
@@ -113,7 +113,7 @@ class StateImporter(Importer):
         return axis if fits and "Concat" not in self.custom else None
 
     def _parameter_type(self, name: str) -> tuple[list[Size], str]:
-        shape, dtype = self.expected(name) or ([], "")
+        shape, dtype = self.shape_and_type(name)
         return [greatest(n) if axis == self._room.get(name) else n for axis, n in enumerate(shape)], dtype
 
     def _either_side(self, choice: FinalChoice) -> tuple[Any, dict[str, str]]:
@@ -164,7 +164,7 @@ class StateImporter(Importer):
     def _new_state(self, feeds: Sequence[tuple[str, str]]) -> list[Any]:
         fields, lengths, empty = [], [], {}
         for name, result in feeds:
-            shape, dtype = self.expected(name) or ([], "")
+            shape, dtype = self.shape_and_type(name)
             maker = self._makers.get(result)
             same = name == (maker.input[0] if maker and maker.op_type == "Identity" else result)
             constant = result in self.tensors and isinstance(self.tensors[result], tvm.ir.GenericConst)

@@ -18,7 +18,7 @@ from crossdeploy.core import terminal
 from crossdeploy.core.archives import unpack
 from crossdeploy.core.descriptions import compiled_variants
 from crossdeploy.core.digests import file_digest
-from crossdeploy.core.errors import ManyErrors, Unavailable, UserError
+from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.steps import Step
 from crossdeploy.device.connect import chosen_device, open_device
@@ -145,7 +145,7 @@ def _verdict(plan: BundlePlan, request: Request, store: Store) -> Verification:
                 )
             return verdict("failed", error.cause, error.fix)
         except UserError as error:
-            errors = error.errors if isinstance(error, ManyErrors) else [error]
+            errors = error.each()
             return verdict(
                 "not run", "; ".join(each.cause for each in errors), "\n".join(each.fix for each in errors)
             )

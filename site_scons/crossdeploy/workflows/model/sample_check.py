@@ -17,7 +17,7 @@ from crossdeploy.config.model import Function
 from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import read_json, write_json
 from crossdeploy.model.accuracy.agreement import judge_outputs
-from crossdeploy.model.accuracy.arrays import save_arrays
+from crossdeploy.model.accuracy.arrays import array_files, save_arrays
 from crossdeploy.model.accuracy.criteria import Agreement, Criteria, worst_variant
 from crossdeploy.model.accuracy.size_trials import Runner, SizeTrials, Trial
 from crossdeploy.workflows.model.board_code import BoardCode, Staged, reason, watched_after
@@ -106,7 +106,7 @@ def _stand_in(
 
 def _on_sample(criteria: Criteria, run: Runner) -> Agreement:
     with tempfile.TemporaryDirectory(prefix="crossdeploy-") as scratch:
-        run(sorted(criteria.sample.glob("*.npy"), key=lambda file: int(file.stem)), Path(scratch))
+        run(array_files(criteria.sample), Path(scratch))
         return judge_outputs(criteria, Path(scratch))
 
 

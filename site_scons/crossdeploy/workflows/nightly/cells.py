@@ -14,7 +14,7 @@ from typing import Any
 from crossdeploy.config.matrix import Cell
 from crossdeploy.config.request import Request
 from crossdeploy.core.digests import file_digest
-from crossdeploy.core.errors import ManyErrors, Unavailable, UserError
+from crossdeploy.core.errors import Unavailable, UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.steps import Step
 from crossdeploy.provision.store import Store
@@ -39,7 +39,7 @@ class PlannedCell:
 
     @property
     def unavailable(self) -> bool:
-        errors = self.error.errors if isinstance(self.error, ManyErrors) else [self.error]
+        errors = self.error.each()
         return all(isinstance(error, Unavailable) for error in errors)
 
 

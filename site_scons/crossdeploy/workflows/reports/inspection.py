@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from crossdeploy.backends.split.placement import is_divided, placement_lines, refuse_too_little
+from crossdeploy.backends.split.placement import at_sizes, is_divided, placement_lines, refuse_too_little
 from crossdeploy.config.board import Board
 from crossdeploy.core import terminal
 from crossdeploy.core.errors import UserError
 from crossdeploy.core.files import read_json
 from crossdeploy.core.locations import shown
-from crossdeploy.model.accuracy.input_shapes import open_dimensions, range_text, shape_text, sizes_text
+from crossdeploy.model.accuracy.input_shapes import open_dimensions, range_text, shape_text
 from crossdeploy.model.operators import read_verdicts, refuse_unsupported
 from crossdeploy.workflows.model.plan import ModelPlan
 
@@ -48,17 +48,17 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
     rows: list[tuple[str, ...]] = []
     for operator, count in sorted(facts["operators"].items(), key=lambda item: (-item[1], item[0])):
         if operator in refused:
-            fate = "NOT SUPPORTED" + (
+            support = "NOT SUPPORTED" + (
                 f" ({refused.count(operator)} of them)" if refused.count(operator) < count else ""
             )
         elif operator in kept:
             moved = on_cpu.count(operator)
-            fate = "runs on the CPU" if moved == kept[operator] else plan.backend.fate()
-            fate += f"; {moved} on the CPU" * (0 < moved < kept[operator])
-            fate += " (your converter)" * (operator in model.converters)
+            support = "runs on the CPU" if moved == kept[operator] else plan.backend.support_text()
+            support += f"; {moved} on the CPU" * (0 < moved < kept[operator])
+            support += " (your converter)" * (operator in model.converters)
         else:
-            fate = "supported: folded, or rewritten as other operators"
-        rows.append((operator, str(count), fate))
+            support = "supported: folded, or rewritten as other operators"
+        rows.append((operator, str(count), support))
     lines += ["Operators:", terminal.table(rows)]
     if slow := {verdict.layer: (verdict.operator, verdict.slow) for verdict in verdicts if verdict.slow}:
         lines += [
@@ -66,8 +66,7 @@ def inspection(plan: ModelPlan, board: Board) -> tuple[str, bool]:
             terminal.table([(name, *why) for name, why in slow.items()]),
         ]
     for split in filter(is_divided, splits):
-        at = f" at {sizes_text(split['sizes'])}" if split["sizes"] else ""
-        lines += [f"Parts{at}:", *(f"  {line}" for line in placement_lines(split))]
+        lines += [f"Parts{at_sizes(split)}:", *(f"  {line}" for line in placement_lines(split))]
     try:
         refuse_unsupported(verdicts, f"the {plan.backend.name} back end", f"model {model.name}")
         for split in splits:

@@ -22,6 +22,7 @@ from crossdeploy.core.steps import Step
 from crossdeploy.device.rpc import RunningServer
 from crossdeploy.device.runner import Run, run_in_turn, sample_inputs
 from crossdeploy.device.transport import Transport
+from crossdeploy.model.accuracy.arrays import array_files
 from crossdeploy.model.accuracy.criteria import Agreement
 from crossdeploy.model.accuracy.preprocess import read_arrays
 from crossdeploy.native.runtime import plan_model_library
@@ -143,7 +144,7 @@ class Timer:
             run_in_turn(self.device, bundle, [Run(model=v.name, outputs=out, **settings) for v, out in turns])
             for variant, outputs in turns:
                 # Each part's clock follows the model's own outputs.
-                files_out = sorted(outputs.glob("*.npy"), key=lambda file: int(file.stem))
+                files_out = array_files(outputs)
                 clocks = files_out[len(self.description["outputs"]) :]
                 variant.samples.append([time for clock in clocks for time in self._durations(clock)])
                 for clock in clocks:

@@ -25,6 +25,7 @@ from crossdeploy.model.onnx.reading import read_model
 from crossdeploy.model.onnx.signature import apply_signature
 from crossdeploy.model.onnx.simplify import simplify
 from crossdeploy.model.onnx.state import note_state, state_of
+from crossdeploy.model.onnx.values import is_plain
 from crossdeploy.model.onnx.writing import digest_of, write_model
 from crossdeploy.model.sample_inputs import SampleInputs
 from crossdeploy.model.step_sizes import StepSizes, refuse_misfits, switch_of
@@ -124,7 +125,7 @@ def _describe(
 ) -> dict[str, Any]:
     tensor = item.type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    if dtype.kind not in "fiub" or dtype.isbuiltin != 1:
+    if not is_plain(dtype):
         cause = f"input '{item.name}' is {dtype.name}, which a bundle cannot take"
         raise UserError(cause, "export the model with float32, float16 or integer inputs", given.place)
     description: dict[str, Any] = {

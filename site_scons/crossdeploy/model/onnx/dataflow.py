@@ -11,6 +11,7 @@ from crossdeploy.model.onnx.census import fixed_shape, multiply_adds, typical_sh
 from crossdeploy.model.onnx.open_sizes import OpenSizes
 from crossdeploy.model.onnx.random_operators import is_random
 from crossdeploy.model.onnx.reading import all_nodes
+from crossdeploy.model.onnx.values import is_plain
 
 
 class Dataflow:
@@ -63,7 +64,7 @@ class Dataflow:
         if not (kind := self.types.get(name, onnx.TypeProto()).tensor_type.elem_type):
             return ""
         dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
-        return dtype.name if dtype.kind in "fiub" and dtype.isbuiltin == 1 else ""
+        return dtype.name if is_plain(dtype) else ""
 
     def entering(self, nodes: Collection[int]) -> list[str]:
         """Return the tensors that these nodes must be given."""

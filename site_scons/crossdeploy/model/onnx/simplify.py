@@ -22,8 +22,8 @@ from crossdeploy.model.onnx.rewrites.open_shapes import OPEN_REWRITES
 from crossdeploy.model.onnx.rewrites.small_weights import with_integer_forms
 from crossdeploy.model.onnx.rewrites.structure import dense
 from crossdeploy.model.onnx.stored import array_of, is_on_disk, with_name
-from crossdeploy.model.onnx.usual_forms import sparing, wants_float_weights
-from crossdeploy.model.onnx.values import Value
+from crossdeploy.model.onnx.usual_forms import rewrites_except, wants_float_weights
+from crossdeploy.model.onnx.values import Value, is_plain
 
 _PROBLEMS = "crossdeploy.problems"
 
@@ -49,7 +49,7 @@ def simplify(
     model = upgrade(model, OLDEST_OPSET, place)
     replace_random(model.graph, as_noise)
     rewrites = with_integer_forms(REWRITES) if symbolic and not wants_float_weights(custom) else REWRITES
-    rewrites, open_rewrites = sparing(rewrites, custom), sparing(OPEN_REWRITES, custom)
+    rewrites, open_rewrites = rewrites_except(rewrites, custom), rewrites_except(OPEN_REWRITES, custom)
     graph = Builder(opsets_of(model), rewrites, open_rewrites if symbolic else {}, table)
     scope = _starting_scope(graph, model.graph, place)
     on_disk = {scope[t.name].name: t for t in model.graph.initializer if is_on_disk(t)}
@@ -76,7 +76,7 @@ def simplify(
     for name, result in outputs.items():
         if not isinstance(result, Value):
             raise UserError(f"output '{name}' is not a tensor", "choose tensors with 'outputs'", place)
-        if result.dtype is not None and (result.dtype.kind not in "fiub" or result.dtype.isbuiltin != 1):
+        if result.dtype is not None and not is_plain(result.dtype):
             kind = "text" if result.dtype == object else result.dtype.name
             fix = "choose earlier tensors with 'outputs', or export the model with a cast at its end"
             raise UserError(f"output '{name}' is {kind}, which a bundle cannot return", fix, place)

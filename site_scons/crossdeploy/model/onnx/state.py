@@ -17,6 +17,7 @@ from onnx import helper
 from crossdeploy.config.model import Input, Signature
 from crossdeploy.core.errors import UserError, raise_all, suggest
 from crossdeploy.model.onnx.reading import all_nodes
+from crossdeploy.model.onnx.values import is_plain
 
 # The doc string of an If that ends the graph and gives state.
 FINAL_CHOICE = "crossdeploy.final_choice"
@@ -127,7 +128,7 @@ def _entry(
 ) -> dict[str, Any]:
     tensor = item.type.tensor_type
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    if dtype.kind not in "fiub" or dtype.isbuiltin != 1:
+    if not is_plain(dtype):
         cause = f"the state '{item.name}' is {dtype.name}, which a bundle cannot hold"
         raise UserError(cause, "export the model with float32, float16 or integer state")
     entry = {"name": item.name, "output": output, "dtype": dtype.name}

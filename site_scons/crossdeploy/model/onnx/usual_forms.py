@@ -124,7 +124,7 @@ def wants_float_weights(left_whole: Collection[str]) -> bool:
     return any(name in FORMS or name == "float weights" for name in left_whole)
 
 
-def sparing(rewrites: Mapping[str, Rewrite], left_whole: Collection[str]) -> dict[str, Rewrite]:
+def rewrites_except(rewrites: Mapping[str, Rewrite], left_whole: Collection[str]) -> dict[str, Rewrite]:
     """Return the rewrites, less those of the operators and forms that are named."""
     remaining = {name: rule for name, rule in rewrites.items() if name not in left_whole}
     for operator, form in (FORMS[name] for name in left_whole if name in FORMS):

@@ -163,3 +163,8 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 
 def stack(values: Sequence[Value], axis: int) -> Value:
     return concatenate([value.unsqueeze(axis) for value in values], axis)
+
+
+def is_plain(dtype: np.dtype) -> bool:
+    """Say whether a bundle can take, return and hold tensors of this type."""
+    return dtype.kind in "fiub" and dtype.isbuiltin == 1

@@ -42,7 +42,7 @@ class WeightsInBlocks:
             source = self._matrices.get(node.input[0]) if node.op_type == "Cast" else None
             if source and _attribute(node, "to") in _FLOATS:
                 self._matrices[node.output[0]], self._types[node.output[0]] = source, _attribute(node, "to")
-            if self._weights_of(node) in self._matrices and not self._looks_up_waves(node):
+            if self._weights_of(node) in self._matrices and not self._reads_position_table(node):
                 self.layers.setdefault(layer_name(node), []).append(node)
         self._finest = set(self._vocabulary_matrices())
         self._weights: list[onnx.TensorProto] = []
@@ -56,18 +56,18 @@ class WeightsInBlocks:
         return node.input[1] if node.op_type in ("Gemm", "MatMul") and not node.domain else ""
 
     @staticmethod
-    def _is_turned(node: onnx.NodeProto) -> bool:
+    def _is_transposed(node: onnx.NodeProto) -> bool:
         """Whether it sums down the columns of its weights."""
         return node.op_type != "Gather" and not _attribute(node, "transB")
 
     def _shape(self, node: onnx.NodeProto) -> tuple[int, ...]:
-        return tuple(self._matrices[self._weights_of(node)].dims)[:: -1 if self._is_turned(node) else 1]
+        return tuple(self._matrices[self._weights_of(node)].dims)[:: -1 if self._is_transposed(node) else 1]
 
     def _matrix(self, node: onnx.NodeProto) -> np.ndarray:
         array = array_of(self._matrices[self._weights_of(node)])
-        return array.T if self._is_turned(node) else array
+        return array.T if self._is_transposed(node) else array
 
-    def _looks_up_waves(self, node: onnx.NodeProto) -> bool:
+    def _reads_position_table(self, node: onnx.NodeProto) -> bool:
         """Tables of sines and cosines give positions, which nothing was trained to have roughly."""
         if node.op_type != "Gather":
             return False
@@ -122,7 +122,7 @@ class WeightsInBlocks:
         """Return the names of the codes and scales, and the attributes that describe them."""
         bits = 8 if node.name in self._finest else self._bits
         name = self._matrices[self._weights_of(node)].name
-        key = (f"{name}/int{bits}", operator, self._is_turned(node))
+        key = (f"{name}/int{bits}", operator, self._is_transposed(node))
         if key not in self._made:
             weights = to_blocks(self._matrix(node), bits)
             stem = key[0] + f"_{len(self._made)}" * any(made[0] == key[0] for made in self._made)

@@ -39,8 +39,7 @@ class PlannedCell:
 
     @property
     def unavailable(self) -> bool:
-        errors = self.error.each()
-        return all(isinstance(error, Unavailable) for error in errors)
+        return self.error is not None and all(isinstance(error, Unavailable) for error in self.error.each())
 
 
 def shard_of(cells: Sequence[Cell], shard: str) -> Sequence[Cell]:

@@ -5,6 +5,8 @@ import onnx
 import pytest
 from onnx import helper
 
+from compiler import harness
+from crossdeploy.model.onnx.simplify import simplify
 from support import model_steps
 from support.models import detector, make_model, node, seeded, write_model
 
@@ -143,6 +145,19 @@ def test_windows_and_resizes_in_their_rarer_forms(tmp_path):
         node("Resize", "x - - sizes", "g"),
     ]
     agrees(tmp_path, nodes, {"x": [1, 4, 5, 7]}, "a c d e f g", weights)
+
+
+def test_a_window_far_larger_than_its_image_is_not_padded_out():
+    """EfficientNet, as Transformers exports it, pools 7 x 7 pixels with a window of 1280 x 1280."""
+    huge = {"kernel_shape": [1280, 1280], "strides": [1280, 1280], "ceil_mode": 1}
+    nodes = [node("AveragePool", "x", "a", **huge), node("MaxPool", "x", "b", **huge)]
+    model = simplify(make_model(nodes, {"x": [1, 3, 7, 35]}, ["a", "b"]), None)
+    assert "Pad" not in {each.op_type for each in model.graph.node}
+    x = np.random.default_rng(0).normal(size=(1, 3, 7, 35)).astype("float32")
+    executable = harness.build(model)
+    assert "pool" not in executable.as_text()  # as TVM's generic loops would be called
+    expected = [x.mean((2, 3), keepdims=True), x.max((2, 3), keepdims=True)]
+    harness.assert_close(harness.run(executable, {"x": x}), expected)
 
 
 def test_fourier_transforms(tmp_path):

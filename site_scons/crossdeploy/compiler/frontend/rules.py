@@ -262,6 +262,9 @@ def _transposed_convolution(b: NodeBuilder, call: OperatorCall) -> Node:
 @_rule("nn.max_pool1d", "nn.max_pool2d", "nn.avg_pool1d", "nn.avg_pool2d")
 def _pool(b: NodeBuilder, call: OperatorCall) -> Node:
     sliding = _sliding(call, _ints(call.attrs.pool_size), call.attrs.layout)
+    if windows.is_wide_and_global(x := call.args[0], sliding):
+        space = list(range(2, len(x.shape)))
+        return windows.reduce(b.wide, "max", x, space) if "max" in call.name else windows.mean(b, x, space)
     if "max" in call.name:
         return windows.max_pool(b, *unpadded(call.args[0], sliding, -math.inf))
     after = _ints(call.attrs.padding)[len(sliding.taps) :]

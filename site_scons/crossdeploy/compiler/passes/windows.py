@@ -20,6 +20,16 @@ def fits(sliding: Sliding) -> bool:
     return len(sliding.taps) <= 2 and greatest(sliding.taps[-1]) <= _WIDEST
 
 
+def is_wide_and_global(x: Node, sliding: Sliding) -> bool:
+    """Whether a pool that is too wide for a window is just a reduction over space."""
+    return (
+        not fits(sliding)
+        and sliding.taps == x.shape[2:]
+        and set(sliding.positions) == {1}
+        and not any(sliding.before)
+    )
+
+
 def _window(
     b: NodeBuilder,
     kind: Literal["weigh", "sum", "max"],

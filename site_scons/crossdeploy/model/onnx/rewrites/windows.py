@@ -131,7 +131,12 @@ def _conv_transpose(call: Call) -> Any:
 
 
 def _pool_window(call: Call) -> _Window:
-    return _Window(call, call.operands[0].shape[2:], call.get("kernel_shape"))
+    window = _Window(call, call.operands[0].shape[2:], call.get("kernel_shape"))
+    if call.get("ceil_mode") and not call.operands[0].is_open:
+        # Some exports pool an image with a window far larger than it, which would be gigabytes of padding.
+        alone = (window.counts == 1) & (window.dilations == 1) & (window.overhang > window.sizes)
+        window.kernel, window.overhang = window.kernel - window.overhang * alone, window.overhang * ~alone
+    return window
 
 
 def _plain_pool(call: Call, window: _Window, x: Value, **attributes: Any) -> Value:

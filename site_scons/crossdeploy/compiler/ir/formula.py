@@ -53,6 +53,10 @@ class Formula:
         return extent(self.output.rows)
 
     @property
+    def accesses(self) -> list[Access]:
+        return [self.output, *(step.access for step in self.steps if step.access)]
+
+    @property
     def cost(self) -> int:
         return sum(step.cost for step in self.steps)
 

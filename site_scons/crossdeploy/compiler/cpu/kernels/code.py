@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from tvm import tirx
 
 from crossdeploy.compiler.codegen.kernel import Parameter
@@ -23,6 +24,7 @@ from crossdeploy.core.sizes import (
     product,
     symbol,
     symbols_of,
+    typical,
 )
 
 Expr = Any  # a TIR expression
@@ -30,6 +32,7 @@ Condition = Any  # likewise, or a Python bool where it is known already
 # Below about this many cycles, waking the other threads costs more than they save.
 _WORTH_THREADS = 6000
 _STACK_ELEMENTS = 512
+_LARGE_BYTES = 256 << 10
 
 
 def vector(dtype: str, lanes: int) -> str:
@@ -102,6 +105,8 @@ class TirWriter:
         self._shares_work = False  # whether this point is inside a loop that the threads share
         self._blocks: list[list[tirx.Stmt]] = [[]]
         self.buffers = [self._flat(product(p.shape), p.element_type) for p in parameters]
+        sizes = (typical(product(p.shape)) * np.dtype(p.dtype).itemsize for p in parameters)
+        self._large = [flat for flat, size in zip(self.buffers, sizes, strict=True) if size > _LARGE_BYTES]
         pairs = zip(self.buffers, tensors, strict=True)
         self._blocks[0] += [tirx.DeclBuffer(flat, data=p.data) for flat, p in pairs]
 
@@ -171,6 +176,10 @@ class TirWriter:
 
     def register(self, initial: Expr) -> "Register":
         return Register(self, initial)
+
+    def is_large(self, buffer: tirx.Buffer) -> bool:
+        """Whether it is an operand that may not be in the second-level cache when it is wanted."""
+        return any(buffer.same_as(each) for each in self._large)
 
     def prefetch(self, buffer: tirx.Buffer, index: Size) -> None:
         read, second_level, data = 0, 2, 1

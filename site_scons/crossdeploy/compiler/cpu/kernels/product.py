@@ -18,12 +18,12 @@ from crossdeploy.compiler.cpu.kernels.code import (
     tile_start,
     type_of,
 )
-from crossdeploy.compiler.cpu.kernels.formula import write_held, write_tile
+from crossdeploy.compiler.cpu.kernels.formula import prefetch_tile, write_held, write_tile
 from crossdeploy.compiler.cpu.kernels.packing import Packing, Panel, PanelReader, stored_group
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
 from crossdeploy.compiler.ir.formula import Formula
-from crossdeploy.compiler.ir.views import Axis, View, extent, join, offset
+from crossdeploy.compiler.ir.views import Axis, View, extent, join, offset, stride_of
 from crossdeploy.core.sizes import (
     Size,
     bits,
@@ -140,6 +140,17 @@ class CpuProduct(CpuWork):
         blocks, block = _split(_in_groups(self.left.axes[2], unit), max(most * group // unit, 1))
         return blocks, block if unit == group else join([block, ((unit // group, group),)])
 
+    def _next_tile(
+        self, code: TirWriter, left: Expr, row: Size, height: int, block: Axis, step: Size
+    ) -> Size | None:
+        """Where to prefetch at each step, so that the next tile finds its rows of a large operand at hand."""
+        stride, along = stride_of(self.left.axes[1]), stride_of(block)
+        if stride is None or along is None or not code.is_large(left):
+            return None
+        if stride == extent(block) * along:
+            return (row + height) * stride + step * along * height
+        return (row + height + step % 8) * stride + step * along
+
     def emit(self, code: TirWriter, tiling: ProductTiling, formula: Formula) -> None:
         self.emit_rows(code, tiling, formula, code.buffers[:2], 0)
 
@@ -208,7 +219,17 @@ class CpuProduct(CpuWork):
                 rows = code.index(minimum(height, maximum(count - row, 1) if shorter else count))
                 base = code.index(self.left.offset + offset(self.left.axes[0], batch) + offset(blocks, turn))
 
+                result_row = origin + batch * count + row
+                with code.when(code.below(extent(blocks) - 2, turn)):
+                    prefetch_tile(code, formula, rows, result_row, columns, kept_lanes)
+
                 def weights(step: Size, opening: bool) -> list[Expr]:
+                    if (
+                        opening
+                        and rows_first
+                        and (ahead := self._next_tile(code, left, row, height, block, step)) is not None
+                    ):
+                        code.prefetch(left, base + ahead)
                     if not reader:
                         start = code.index(matrix + offset(self.right.axes[1], turn * extent(block) + step))
                         return [code.load(right, start + column, lanes) for column in columns]
@@ -226,7 +247,6 @@ class CpuProduct(CpuWork):
                         return sums
                     return [[tile.first_lanes(value, kept_lanes) for value in values] for values in sums]
 
-                result_row = origin + batch * count + row
                 if held is None:
                     sums = sums_at(row_offsets(self.left.axes[1], row, height))
                     write_tile(code, formula, sums, rows, code.index(result_row), columns)

@@ -15,10 +15,10 @@ from crossdeploy.compiler.cpu.kernels.code import (
     tile_start,
     type_of,
 )
-from crossdeploy.compiler.cpu.kernels.formula import evaluate, widened, write
+from crossdeploy.compiler.cpu.kernels.formula import evaluate, side_by_side, widened, write
 from crossdeploy.compiler.ir.formula import Access, Formula
 from crossdeploy.compiler.ir.views import extent, join, offset, stride_of
-from crossdeploy.core.sizes import Size, ceil_divide, divides, greatest
+from crossdeploy.core.sizes import Size, ceil_divide, divides, greatest, least
 
 _SEGMENT = 64  # vectors in one task
 # A float32 sum of many more terms than this loses the later ones, so it is made of shorter sums.
@@ -37,11 +37,18 @@ def emit(code: TirWriter, formula: Formula) -> None:
             _transpose(code, formula, turned, run, side)
     if fits is False:
         formula = _as_one_row(formula)
-        for lanes in code.tile_sizes(code.machine.lanes("float32", greatest(formula.width)), formula.width):
+        for lanes in code.tile_sizes(_lanes_for(code, formula), formula.width):
             _map(code, formula, lanes)
     elif fits is not True:
         with code.when(tirx.Not(fits)):
             _map(code, formula, 1)
+
+
+def _lanes_for(code: TirWriter, formula: Formula) -> int:
+    """Several vectors' worth, if the formula is long and every row has room for that twice over."""
+    lanes, count = code.machine.lanes("float32", greatest(formula.width)), side_by_side(code, formula)
+    plain = all(stride_of(access.columns) in (0, 1) for access in formula.accesses)
+    return lanes * count if plain and least(formula.width) >= 2 * lanes * count else lanes
 
 
 def fill(code: TirWriter, region: Access, value: float) -> None:
@@ -137,9 +144,10 @@ class RowReducer:
 
     def __init__(self, code: TirWriter, formula: Formula) -> None:
         self._code, self._formula = code, formula
-        self._lanes = code.machine.lanes("float32", greatest(formula.width))
+        self._vector = code.machine.lanes("float32", greatest(formula.width))
         # Two vectors at a time give the additions two chains to wait on.
-        self._lanes *= 2 if divides(2 * self._lanes, formula.width) else 1
+        pair = self._vector * (2 if divides(2 * self._vector, formula.width) else 1)
+        self._lanes = max(pair, _lanes_for(code, formula))
         self._varying: set[int] = set()
         for index, step in enumerate(formula.steps):
             loads = step.access and step.access.columns and stride_of(step.access.columns) != 0
@@ -160,7 +168,7 @@ class RowReducer:
             )
         self._prepare(len(formula.steps) - 1, row)
         width = extent(formula.output.columns)
-        for lanes in code.tile_sizes(self._lanes, width):
+        for lanes in code.tile_sizes(self._lanes if divides(self._lanes, width) else self._vector, width):
             with code.loop(ceil_divide(width, lanes)) as index:
                 column = code.index(tile_start(index, lanes, width))
                 write(code, formula, self._known(column, lanes), row, column, lanes)
@@ -197,12 +205,16 @@ class RowReducer:
             whole = code.register(splat(neutral, lanes))
             with code.runs(width // lanes, _LONGEST_SUM) as (start, count):
                 whole.set(tirx.Add(whole.value, fold(neutral, start * lanes, count, lanes)))
-            total = _across_lanes(code, op, whole.value)
+            total = whole.value
         else:
-            total = _across_lanes(code, op, fold(neutral, 0, width // lanes, lanes))
-        # Vectors may not overlap here, so what is left over is taken one element at a time.
-        if width % lanes != 0:
-            total = fold(total, width - width % lanes, width % lanes, 1)
+            total = fold(neutral, 0, width // lanes, lanes)
+        # Vectors may not overlap here, so what is left over is taken in narrower ones.
+        for narrower in sorted({self._vector, 4 if isinstance(width, int) else 1, 1}, reverse=True):
+            if narrower < lanes:
+                total, left = _across_lanes(code, op, total, narrower), width % lanes
+                if left // narrower != 0:
+                    total = fold(total, width - left, left // narrower, narrower)
+                lanes = narrower
         self._ready += fresh
         return total
 
@@ -230,9 +242,10 @@ def _combine(code: TirWriter, op: str, value: Expr, total: Expr) -> Expr:
     )
 
 
-def _across_lanes(code: TirWriter, op: str, value: Expr) -> Expr:
+def _across_lanes(code: TirWriter, op: str, value: Expr, lanes: int) -> Expr:
+    """Fold a vector in half until it has this many lanes."""
     value = code.let(value)
-    while (half := type_of(value)[1] // 2) > 0:
+    while (half := type_of(value)[1] // 2) >= lanes:
         low, high = (tirx.Shuffle([value], list(range(start, start + half))) for start in (0, half))
         value = code.let(_combine(code, op, low, high))
     return value

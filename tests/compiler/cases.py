@@ -249,6 +249,44 @@ def cached_attention(g):
     return g.model(*outputs)
 
 
+def attention(g):
+    """With enough rows for the keys and values to be packed first."""
+    heads, rows, keys = g.between(1, 3), g.pick([48, 61, 203]), g.pick([9, 75, 330])
+    size, width = g.pick([5, 16]), g.pick([8, 21, 40])
+    scores = g.op("MatMul", g.input(heads, rows, size), g.input(heads, size, keys))
+    weights = g.op("Softmax", g.op("Add", scores, g.input(rows, keys)), axis=-1)
+    return g.model(g.op("MatMul", weights, g.input(heads, keys, width)))
+
+
+def inverted_residual(g, side=47, codes=None):
+    """Expand, depthwise and project. At this side, what passes between them is too large for a cache."""
+    channels, expanded = g.pick([3, 8, 13]), g.pick([70, 96, 144])
+    taps, stride, dilation = g.pick([(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 2), (2, 3, 1)])
+
+    def layer(x, *shape, **attributes):
+        depth = np.prod(shape[1:])
+        if codes:
+            x, weights = g.quantised(x, 0.03, codes), g.quantised_weight(*shape, axis=0, depth=depth)
+        else:
+            weights = g.weight(*shape, depth=depth)
+        return g.op("Conv", x, weights, g.weight(shape[0]), **attributes)
+
+    x, first = g.input(g.between(1, 2), channels, side + g.between(0, 9), side), g.pick([1, 1, 3])
+    y = g.activation(layer(x, expanded, channels, first, first, pads=[first // 2] * 4))
+    reach, same = (taps - 1) * dilation, stride == 1 and g.between(0, 1)
+    pads = [reach // 2] * 4 if same else g.between(0, reach, 4)
+    sliding = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": pads}
+    y = g.activation(layer(y, expanded, 1, taps, taps, group=expanded, **sliding))
+    if g.between(0, 3) == 0:
+        y = g.op("Mul", y, g.op("Sigmoid", g.op("GlobalAveragePool", y)))
+    y = layer(y, channels, expanded, 1, 1)
+    y = g.op("Add", y, x) if same else y
+    ending = g.between(0, 2)
+    if ending == 0:
+        return g.model(g.op("Pad", y, g.integers(0, 0, 1, 0, 0, 0, 2, 1), g.constant(0.5)))
+    return g.model(g.op("Concat", g.op("Neg", y), y, axis=1) if ending == 1 else y)
+
+
 ALL = [
     convolution,
     depthwise,
@@ -264,6 +302,8 @@ ALL = [
     quantised_deep_convolution,
     quantised_matmul,
     cached_attention,
+    attention,
+    inverted_residual,
 ]
 
 

@@ -28,7 +28,7 @@ class KernelCall:
 
     kernel: str
     layers: tuple[str, ...]
-    key: str = ""  # of its work, if there are several ways to tile that
+    key: str = ""  # of its work, if there are several ways to tile that; of each, with spaces, for a chain
     multiply_adds: int = 0
     weights: tuple[str, ...] = ()  # the name and the format of each
     reason: str = ""  # why it is TVM's generic code, if it is
@@ -58,6 +58,11 @@ class KernelLibrary(ABC):
         tilings = {astuple(tiling): tiling for tiling in self.tilings(work)}
         return tilings[self._choose(work.key, list(tilings))]
 
+    def result_of(self, kernel: KernelSpec) -> relax.Var:
+        output = kernel.parameters[-1]
+        shape = [self.sizes.expression(size) for size in output.shape]
+        return relax.Var(kernel.kind, relax.TensorType(shape, output.dtype))
+
     def call(
         self,
         kernel: KernelSpec,
@@ -65,13 +70,14 @@ class KernelLibrary(ABC):
         into: relax.Expr | None,
         layers: Sequence[str],
         weights: Sequence[str] = (),
+        result: relax.Var | None = None,
     ) -> relax.VarBinding:
         """Run `kernel`. Its output is a new tensor, or `into` updated."""
         if (key := kernel.key) not in self._names:
             text = f"{kernel.kind}_{len(self._names)}"
             self._names[key] = self.add(text, self.function(text, kernel))
-        name, output = self._names[key], kernel.parameters[-1]
-        ty = relax.TensorType([self.sizes.expression(size) for size in output.shape], output.dtype)
+        result = self.result_of(kernel) if result is None else result
+        name, ty, work = self._names[key], result.ty, kernel.work
         arguments = [
             *(map(self.weights.take, values) if self.weights else values),
             *(self.sizes.expression(symbol(s.name, *s.bounds, s.typical)) for s in kernel.symbols),
@@ -80,7 +86,6 @@ class KernelLibrary(ABC):
             call = relax.call_tir(name, relax.Tuple(arguments), ty)
         else:
             call = relax.call_tir_inplace(name, relax.Tuple([*arguments, into]), len(arguments), ty)
-        result, work = relax.Var(kernel.kind, ty), kernel.work
         self.calls[result] = KernelCall(
             name.name_hint,
             tuple(dict.fromkeys(filter(None, layers))),

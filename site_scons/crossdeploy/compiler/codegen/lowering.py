@@ -47,6 +47,18 @@ class Stored:
         return str(self.value.ty.dtype).replace("bool", "uint8")
 
 
+@dataclass(frozen=True)
+class Launch:
+    """A call of a kernel whose code is not written yet, so that a target may still join it with others."""
+
+    kernel: KernelSpec
+    values: list[relax.Expr]
+    into: relax.Expr | None
+    layers: list[str]
+    weights: list[str]
+    result: relax.Var
+
+
 def _storage(size: Size, dtype: str) -> Parameter:
     return Parameter((size + _SLACK * ("int" in dtype),), dtype)
 
@@ -81,7 +93,8 @@ class Lowering(ABC):
         self._library, self._nodes = library, nodes
         self._groups = fusion.fuse(nodes, library.traits.most_loads)
         self._tensors: dict[Node, Stored] = {}
-        self._bindings: list[relax.Binding] = []
+        self._bindings: list[Launch | relax.Binding] = []
+        self._launched: set[relax.Expr] = set()  # the results of our own kernels
         self._members: Sequence[Node] = ()  # of what is being lowered
 
     @abstractmethod
@@ -98,7 +111,15 @@ class Lowering(ABC):
             elif node is self._groups[node].members[-1] and node not in parts:
                 view = View.dense(node.shape, node.lane)
                 self._tensors[node] = Stored(self._compute(node, view, _storage(node.size, node.dtype)), view)
-        return self._bindings
+        return [
+            self._library.call(x.kernel, x.values, x.into, x.layers, x.weights, x.result)
+            if isinstance(x, Launch)
+            else x
+            for x in self._joined(self._bindings)
+        ]
+
+    def _joined(self, steps: list[Launch | relax.Binding]) -> list[Launch | relax.Binding]:
+        return steps
 
     def _lower(self, node: Node) -> None:
         match node:
@@ -214,8 +235,10 @@ class Lowering(ABC):
         layers = [layer for node in self._members for layer in node.layers]
         read = (x for node in self._members for x in node.inputs if isinstance(x, Weight) and x.name)
         weights = [f"{weight.name} ({weight.format})" for weight in read]
-        self._bindings.append(self._library.call(kernel, values, into, layers, weights))
-        return self._bindings[-1].var
+        result = self._library.result_of(kernel)
+        self._bindings.append(Launch(kernel, values, into, layers, weights, result))
+        self._launched.add(result)
+        return result
 
 
 def _part(whole: View, corner: Shape, shape: Shape, steps: Sequence[int] = ()) -> View:

@@ -8,7 +8,8 @@ from tvm import relax, tirx
 
 from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork, Parameter
 from crossdeploy.compiler.codegen.library import Chooser, KernelLibrary
-from crossdeploy.compiler.codegen.lowering import Lowering, Stored, matrices, weights_of
+from crossdeploy.compiler.codegen.lowering import Launch, Lowering, Stored, matrices, weights_of
+from crossdeploy.compiler.cpu.chains import join_chains
 from crossdeploy.compiler.cpu.kernels import block_weights, rows
 from crossdeploy.compiler.cpu.kernels.attention import SCORES, CpuAttention
 from crossdeploy.compiler.cpu.kernels.block_product import CpuBlockCodes, CpuBlockProduct
@@ -82,6 +83,9 @@ class CpuLowering(Lowering):
     def bindings(self) -> list[relax.Binding]:
         return self._tied.shared(super().bindings())
 
+    def _joined(self, steps: list[Launch | relax.Binding]) -> list[Launch | relax.Binding]:
+        return join_chains(steps, self._machine)
+
     def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[KernelWork, Any]:
         match anchor:
             case MatrixProduct():
@@ -129,8 +133,7 @@ class CpuLowering(Lowering):
         group = stored_group(self._machine, left.dtype)
         if group > 1:
             run, stride = (left.view.axes[-1] or ((1, 1),))[-1]
-            ours = left.value in self._library.calls and not self._library.calls[left.value].reason
-            if stride != 1 or not (divides(group, run) or ours):
+            if stride != 1 or not (divides(group, run) or left.value in self._launched):
                 left = self.copied(left, len(node.shape) - 1)
         rows_of = matrices(left.view, batch)
         if not isinstance(weights, Weight):

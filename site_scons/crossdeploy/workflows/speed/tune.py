@@ -155,5 +155,7 @@ def _best_times(variant: Variant) -> dict[str, float]:
     """Microseconds for each key. Other work on the device only ever adds time, so the least counts."""
     totals: dict[str, float] = defaultdict(float)
     for call, times in zip(variant.calls, zip(*variant.samples, strict=True), strict=True):
-        totals[call["key"]] += min(times)
+        keys = call["key"].split(" ")  # the kernels of a chain are timed, and so judged, together
+        for key in keys:
+            totals[key] += min(times) / len(keys)
     return totals

@@ -28,12 +28,22 @@ from crossdeploy.core.sizes import Size, ceil_divide, fixed, greatest, maximum, 
 
 # A float32 sum of many more terms than this loses the later ones, so it is made of shorter sums.
 _LONGEST_SUM = 1024
+_MOST_EXACT_TAPS = 2**24 // (255 * 128)  # products of two bytes whose sum a float32 holds
 
 
 @dataclass(frozen=True)
 class WindowTiling:
     pixels: int  # side by side, sharing their loads
     vectors: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """Places an image that may hold only some of a layer's rows and channels."""
+
+    top: Size  # its row under the first tap of the first position; below 0, that is padding
+    channel: Size  # its first, among the weights'
+    channels: int  # of the weights
 
 
 @dataclass(frozen=True)
@@ -93,12 +103,22 @@ class CpuWindow(CpuWork):
         return dict(sorted(readers.items()))
 
     def emit(self, code: TirWriter, tiling: WindowTiling, formula: Formula) -> None:
-        for pixels in code.tile_sizes(tiling.pixels, self.sliding.positions[1]):
-            self._emit(
-                code, tiling if pixels == tiling.pixels else replace(tiling, pixels=1, vectors=1), formula
-            )
+        self.emit_part(code, tiling, formula, Part(-self.sliding.before[0], 0, self._channels))
 
-    def _emit(self, code: TirWriter, tiling: WindowTiling, formula: Formula) -> None:
+    def emit_part(self, code: TirWriter, tiling: WindowTiling, formula: Formula, part: Part) -> None:
+        work = replace(self, sum_type=self.input_type(code.machine, self.sum_type))
+        for pixels in code.tile_sizes(tiling.pixels, self.sliding.positions[1]):
+            narrowed = tiling if pixels == tiling.pixels else replace(tiling, pixels=1, vectors=1)
+            work._emit(code, narrowed, formula, part)
+
+    def input_type(self, machine: Machine, stored: str) -> str:
+        """The type that it would rather read. x86 multiplies bytes faster as floats, and as exactly."""
+        integers = (
+            self.kind == "weigh" and self.sum_type == "int32" and greatest(self.depth) <= _MOST_EXACT_TAPS
+        )
+        return "float32" if integers and machine.dot.intrinsic and not machine.multiplies_by_lane else stored
+
+    def _emit(self, code: TirWriter, tiling: WindowTiling, formula: Formula, part: Part) -> None:
         batches, channels = self.image.shape[0], self._channels
         sliding, (rows, positions) = self.sliding, self.sliding.positions
         lanes = code.machine.lanes(self.sum_type, channels)
@@ -112,8 +132,8 @@ class CpuWindow(CpuWork):
             code.tasks(batches, rows, shared, cycles=cycles) as (batch, y, own),
             code.loop(ceil_divide(positions, tiling.pixels)) as index,
         ):
-            top = code.index(y * sliding.strides[0] - sliding.before[0])
-            first, count = self._rows_of_taps(code, top)
+            top = code.index(y * sliding.strides[0] + part.top)
+            first, count = self._rows_of_taps(code, top, part)
             position = code.index(tile_start(index, tiling.pixels, positions))
             columns = self._columns(code, position, tiling.pixels)
             with code.loop(panels // shared) as panel:
@@ -129,7 +149,9 @@ class CpuWindow(CpuWork):
                         line = offset(self.image.axes[2], top + (first + tap) * sliding.dilations[0])
                         line = code.index(self.image.offset + offset(self.image.axes[0], batch) + line)
                         for v, start in enumerate(starts):
-                            weights = self._weights(code, first + tap, start, lanes)
+                            weights = self._weights(
+                                code, first + tap, part.channel + start, part.channels, lanes
+                            )
                             for at, inside, readers in columns:
                                 value = code.load(code.buffers[0], line + start + at, lanes)
                                 value = self._input(code, value, inside, lanes)
@@ -150,10 +172,10 @@ class CpuWindow(CpuWork):
                 row = code.index((batch * rows + y) * positions + position)
                 write_tile(code, formula, tile, tiling.pixels, row, starts)
 
-    def _rows_of_taps(self, code: TirWriter, top: Size) -> tuple[Size, Size]:
+    def _rows_of_taps(self, code: TirWriter, top: Size, part: Part) -> tuple[Size, Size]:
         """The first row of taps that does not fall on padding, and how many do not."""
         sliding, height = self.sliding, self.image.shape[2]
-        if sliding.before[0] == 0 and greatest(sliding.spans[0] - height) <= 0:
+        if part.top == 0 and greatest(sliding.spans[0] - height) <= 0:
             return 0, sliding.taps[0]
         first = code.index(ceil_divide(maximum(-top, 0), sliding.dilations[0]))
         end = minimum(ceil_divide(maximum(height - top, 0), sliding.dilations[0]), sliding.taps[0])
@@ -188,8 +210,8 @@ class CpuWindow(CpuWork):
         # 16-bit operands let LLVM use the CPU's widening multiply.
         return "int16" if self.sum_type == "int32" else self.sum_type
 
-    def _weights(self, code: TirWriter, row: Size, channel: Size, lanes: int) -> list[Expr]:
-        taps, channels = self._taps_across, self._channels
+    def _weights(self, code: TirWriter, row: Size, channel: Size, channels: int, lanes: int) -> list[Expr]:
+        taps = self._taps_across
         if self.kind != "weigh":
             return [None] * taps
         start = code.index(row * (taps * channels) + channel)

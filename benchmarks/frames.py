@@ -1,6 +1,5 @@
 """Times cd_model_set_image against OpenCV on a 1080p NV12 frame, in one run and on one thread.
 
-    .venv/bin/pip install opencv-python-headless
     .venv/bin/python benchmarks/frames.py
 
 Our filters widen as a picture shrinks. OpenCV's only such filter is INTER_AREA, so that is the peer
@@ -18,12 +17,17 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import cv2
 import numpy as np
 import onnx
 from onnx import helper
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+sys.path[:0] = [str(REPOSITORY / "site_scons"), str(REPOSITORY / "tests")]
+from support import downloads  # noqa: E402
+
+sys.path.append(str(downloads.wheel("opencv-python-headless==5.1.0.95")))
+import cv2  # noqa: E402
+
 ROUNDS = 300
 WIDTH, HEIGHT = 1920, 1080
 NV12 = 6

@@ -1,7 +1,6 @@
 """Times tvm_rpc against TVM's own Python server, through the same stock client, in one run.
 
     ./sconsw target=host
-    .venv/bin/pip install cloudpickle psutil  # for the Python server
     .venv/bin/python benchmarks/rpc.py dist/host-runtime
 
 Exits non-zero if a ratio, as printed, is above 1.00.
@@ -9,6 +8,7 @@ Exits non-zero if a ratio, as printed, is above 1.00.
 
 import argparse
 import contextlib
+import os
 import statistics
 import subprocess
 import sys
@@ -19,6 +19,10 @@ from pathlib import Path
 
 import numpy as np
 from tvm import rpc
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path[:0] = [str(ROOT / "site_scons"), str(ROOT / "tests")]
+from support import downloads  # noqa: E402
 
 CALL_ROUNDS = 200
 CALLS = 200
@@ -40,6 +44,9 @@ def our_server(bundle: Path) -> Iterator[int]:
 
 @contextlib.contextmanager
 def python_server() -> Iterator[int]:
+    # The server runs in a child process, and both it and this one import these.
+    os.environ["PYTHONPATH"] = downloads.python_path(*downloads.TVM_RPC_NEEDS)
+    sys.path.extend(os.environ["PYTHONPATH"].split(os.pathsep))
     server = rpc.Server(host="127.0.0.1", silent=True)
     try:
         yield server.port

@@ -10,11 +10,10 @@ import sys
 
 import pytest
 
-from crossdeploy.config.source import Source
 from device.rig import accepts, wait_until
+from support import downloads
 
 pytestmark = pytest.mark.ci
-TRACKER_NEEDS = ("cloudpickle==3.1.3", "psutil==7.2.2", "tornado==6.6.2")
 OWN_MODULE = """
 import numpy, tvm
 x = tvm.te.placeholder((4,), name="x")
@@ -67,9 +66,8 @@ def test_a_server_forwarded_by_adb_is_a_device(user, adb, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def tracker_environment(device_store):
-    folders = [os.fspath(device_store.folder(Source(pip=pin), pin)) for pin in TRACKER_NEEDS]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+def tracker_environment():
+    return os.environ | {"PYTHONPATH": downloads.python_path(*downloads.TVM_RPC_NEEDS)}
 
 
 def test_a_tracker_here_hands_out_a_server_behind_ssh(tracker_environment, user, ssh, tmp_path):

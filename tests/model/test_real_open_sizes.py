@@ -15,7 +15,6 @@ from PIL import Image, ImageDraw
 
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import load_model
-from crossdeploy.config.source import Source
 from crossdeploy.model.accuracy.arrays import save_arrays
 from crossdeploy.model.accuracy.metrics import cosine
 from support import downloads
@@ -106,8 +105,8 @@ def page(height, width, seed):
 
 @pytest.mark.parametrize(("precision", "least_cosine"), [("fp32", 0.99999), ("int8", 0.9)])
 def test_the_text_detector_at_multiples_of_32(project, precision, least_cosine):
-    wheel = downloads.store().folder(Source(pip="rapidocr==3.10.0"), "wheel rapidocr==3.10.0")
-    original = wheel.path / "rapidocr/models/PP-OCRv6_det_small.onnx"
+    wheel = downloads.wheel("rapidocr==3.10.0")
+    original = wheel / "rapidocr/models/PP-OCRv6_det_small.onnx"
     side = {"max": 1280, "step": 32, "typical": 320}
     settings = {
         "source": {"path": str(original)},

@@ -3,13 +3,11 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 
-from crossdeploy.config.source import Source
 from crossdeploy.model.accuracy.agreement import compare_arrays
 from crossdeploy.model.accuracy.arrays import save_arrays
 from model import generate
@@ -86,8 +84,8 @@ def test_whisper(project):
 
 
 def test_silero_streams_and_does_not_grow(project):
-    wheel = downloads.store().folder(Source(pip="silero-vad==6.3"), "Silero VAD")
-    original = Path(wheel, "silero_vad/data/silero_vad.onnx")
+    wheel = downloads.wheel("silero-vad==6.3")
+    original = wheel / "silero_vad/data/silero_vad.onnx"
     # Bursts of a vowel-like buzz, with quiet between them.
     time = np.arange(1000 * 576) / 16000
     phase = 2 * np.pi * np.cumsum(130 + 30 * np.sin(5 * time)) / 16000

@@ -11,21 +11,19 @@ import sys
 
 import pytest
 
-from crossdeploy.config.source import Source
 from device.rig import Network
 from runtime.serving import check_sum_model, serving, wait_until
+from support import downloads
 
 pytestmark = pytest.mark.ci
 
-TRACKER_NEEDS = ("cloudpickle==3.1.3", "psutil==7.2.2", "tornado==6.6.2")
 PORT = 9190
 COMPUTER, BOARD = "10.0.0.1", "10.0.0.2"
 
 
 @pytest.fixture(scope="module")
-def tracker_environment(store):
-    folders = [os.fspath(store.folder(Source(pip=pin), pin)) for pin in TRACKER_NEEDS]
-    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+def tracker_environment():
+    return os.environ | {"PYTHONPATH": downloads.python_path(*downloads.TVM_RPC_NEEDS)}
 
 
 @pytest.fixture

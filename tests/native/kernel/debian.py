@@ -6,10 +6,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from crossdeploy.core.archives import unpack
-from crossdeploy.core.files import files_under, locked, replacing
-from crossdeploy.core.locations import home
-from support.downloads import debian_arm64_root, debian_packages
+from crossdeploy.core.files import files_under
+from support.downloads import debian_arm64_root, debian_packages, unpacked
 
 _INIT = """#!/bin/busybox sh
 /bin/busybox mkdir -p /proc /dev /sbin /usr/bin /usr/sbin
@@ -59,11 +57,7 @@ def debian_kernel():
     wanted = re.compile(r"linux-(headers|kbuild|image)-\d")
     files = debian_packages("linux-headers-cloud-arm64", "linux-image-cloud-arm64", only=wanted.match)
     (package,) = (file for file in files if file.name.startswith("linux-image"))
-    root = home() / "test-roots" / package.stem
-    with locked(root.with_name(f"{root.name}.lock"), "another worker"):
-        if not root.exists():
-            with replacing(root) as fresh:
-                unpack(package, fresh)
+    root = unpacked(package.name, lambda: [package])
     (image,) = root.glob("boot/vmlinuz-*")
     headers = [file for file in files if file != package]
     busybox = debian_arm64_root("busybox-static") / "bin/busybox"

@@ -183,7 +183,7 @@ def test_lock_fetch_offline_and_drift(project):
 
 
 @pytest.mark.ci
-@pytest.mark.parametrize("name", ["ci.yml", "nightly.yml"])
+@pytest.mark.parametrize("name", ["arm64.yml", "ci.yml", "nightly.yml"])
 def test_a_workflow_passes_actionlint(name):
     workflow = REPOSITORY / ".github/workflows" / name
     done = subprocess.run(

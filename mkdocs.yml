@@ -51,6 +51,7 @@ nav:
           - state.md
       - Speed and accelerators:
           - speed.md
+          - variants.md
           - gpu.md
           - npu.md
           - split.md

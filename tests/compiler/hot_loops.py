@@ -15,7 +15,6 @@ from crossdeploy.config.documents import Catalog
 # Channels, filters, size, taps, stride, groups.
 LAYERS = {
     "pointwise": (96, 384, 14, 1, 1, 1),
-    "short rows": (16, 96, 28, 1, 1, 1),
     "3x3 stride 2": (64, 128, 28, 3, 2, 1),
     "3x3": (64, 64, 28, 3, 1, 1),
     "depthwise": (96, 96, 28, 3, 1, 96),

@@ -10,9 +10,11 @@ from support.models import write_model
     ("parent", "cpu"),
     [
         pytest.param("linux-arm64", "cortex-a76", marks=pytest.mark.ci),
+        pytest.param("linux-arm64", "", marks=pytest.mark.full),
         pytest.param("linux-arm64", "cortex-a53", marks=pytest.mark.full),
         pytest.param("linux-armv7", "", marks=pytest.mark.full),
         pytest.param("linux-riscv64", "", marks=pytest.mark.full),
+        pytest.param("linux-x86_64", "", marks=pytest.mark.full),
         pytest.param("linux-x86_64", "x86-64", marks=pytest.mark.full),
         pytest.param("linux-x86_64", "haswell", marks=pytest.mark.full),
     ],

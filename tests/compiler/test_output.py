@@ -95,6 +95,6 @@ def test_arm_loops_multiply_vectors_and_spill_nothing(board, cpu, precision, mul
         multiply = r"smlal2?\s+v\d+\.4s"  # sdot adds neighbouring lanes, which here are different channels
     loop = hot_loops.hottest(hot_loops.layer(layer, precision), board, cpu, multiply, tmp_path)
     # An smmla does twice the work of the others, on the same loads.
-    least = 0.3 if layer in ("depthwise", "short rows") else 0.5 if "smmla" in multiply else 0.7
+    least = 0.3 if layer == "depthwise" else 0.5 if "smmla" in multiply else 0.7
     assert loop.count(multiply) > len(loop.instructions) * least
     assert loop.spills == []

@@ -10,6 +10,7 @@ from support.models import write_model
     ("parent", "cpu"),
     [
         pytest.param("linux-arm64", "cortex-a76", marks=pytest.mark.ci),
+        pytest.param("linux-arm64", "", marks=pytest.mark.full),
         pytest.param("linux-arm64", "cortex-a53", marks=pytest.mark.full),
         pytest.param("linux-armv7", "", marks=pytest.mark.full),
         pytest.param("linux-riscv64", "", marks=pytest.mark.full),

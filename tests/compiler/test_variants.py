@@ -106,6 +106,16 @@ def test_the_weights_are_stored_once(arch, precision, modules, tmp_path):
 
 
 @pytest.mark.ci
+def test_compiling_in_parallel_gives_the_same_bytes(tmp_path):
+    builds = []
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        folder.mkdir()
+        compiled(cases.quantised_matmul(cases.Graph(1)), "x86_64", folder)
+        builds.append({file.name: file.read_bytes() for file in folder.iterdir()})
+    assert len(builds[0]) == 4 and builds[0] == builds[1]
+
+
+@pytest.mark.ci
 def test_records_apply_to_their_own_cpu_and_cost_no_weights(tmp_path, capsys):
     (tmp_path / "plain").mkdir()
     variants, size = compiled(two_layers("fp32"), "aarch64", tmp_path / "plain")

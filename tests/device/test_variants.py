@@ -14,7 +14,8 @@ from crossdeploy.core.files import read_json
 from crossdeploy.device.qemu import Qemu
 from crossdeploy.model.accuracy.criteria import Agreement, worst_variant
 from runtime.serving import serving
-from support.models import photos, planted, write_model
+from support.models import detector, photos, planted, write_model
+from support.stateful import decoder_file
 
 # QEMU's CPU, and the variant that it should choose.
 CHOICES = {"cortex-a53": "cortex-a53", "cortex-a76": "cortex-a76", "max": "cortex-a710"}
@@ -119,6 +120,23 @@ def test_on_x86_a_server_runs_each_variant_and_the_chosen_one_is_tuned(project, 
         chosen
     ]
     assert "warning" not in project.scons(*words).output
+
+
+@pytest.mark.full
+def test_each_variant_keeps_state_and_takes_open_sizes(project):
+    decoder_file(project.folder / "models")
+    output = project.warm("linux-x86_64").scons("target=linux-x86_64", "model=decoder").output
+    assert "checked: decoder" in output and "also run: the code for x86-64-v3" in output
+
+
+@pytest.mark.full
+def test_the_parts_that_a_gpu_leaves_to_the_cpu_have_variants(project):
+    project.write("targets/board.yaml", "extends: linux-x86_64\nbackends: {vulkan: {}}\n")
+    detector(project.folder / "models")
+    words = ("target=board", "model=detector", "backend=vulkan", "device=local")
+    output = project.scons("verify", *words).output
+    assert "passed: board-detector-vulkan" in output and "    also run: the code for x86-64-v3" in output
+    assert "all on cpu" in project.scons("profile", *words, "repeat=1").output
 
 
 def test_one_wrong_variant_fails_the_model():

@@ -13,6 +13,7 @@ from tvm import tirx
 
 from crossdeploy.compiler.cpu.kernels.code import Expr, TirWriter, convert, number, splat, tile_start, vector
 from crossdeploy.compiler.cpu.kernels.formula import write_anchor
+from crossdeploy.compiler.cpu.kernels.maths import from_half
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
 from crossdeploy.compiler.ir.formula import Formula
@@ -54,9 +55,8 @@ class BlockLayout:
         scales = code.load(code.buffers[2], start, lanes)
         if str(code.buffers[2].dtype) == "float32":
             return scales
-        if code.machine.half_conversion:
-            return convert(tirx.reinterpret(vector("float16", lanes), scales), "float32")
-        return _from_half(code, scales, lanes)
+        halves = tirx.reinterpret(vector("float16", lanes), scales)
+        return convert(halves, "float32") if code.machine.half_conversion else from_half(code, halves)
 
     def zeros(self, code: TirWriter, start: Size, lanes: int) -> Expr:
         return convert(code.load(code.buffers[3], start, lanes), "float32")
@@ -84,19 +84,6 @@ def _in_panels(matrix: np.ndarray) -> np.ndarray:
     elif rest := len(matrix) % PANEL:
         matrix = np.concatenate([matrix[:-rest], matrix[-PANEL:]])
     return matrix.reshape(-1, PANEL, matrix.shape[1]).transpose(0, 2, 1).ravel()
-
-
-def _from_half(code: TirWriter, halves: Expr, lanes: int) -> Expr:
-    """For a CPU on which LLVM would call a function for each. No step makes a subnormal number."""
-
-    def whole(value: int) -> Expr:
-        return number(value, "int32", lanes)
-
-    bits = code.let(convert(halves, "int32"))
-    exponent = code.let(tirx.max(bits >> whole(10) & whole(31), whole(1)))
-    mantissa = (bits & whole(0x7FFF)) - (exponent - whole(1) << whole(10))
-    power = exponent + whole(127 - 25) << whole(23) | (bits & whole(0x8000)) << whole(16)
-    return tirx.Mul(convert(mantissa, "float32"), tirx.reinterpret(vector("float32", lanes), power))
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,19 @@ def tvm_arguments(job: Job, backend: str, graph: Built, folder: Path) -> dict[st
     }
 
 
+def plan_tvm_survey(job: Job, folder: str, function: str) -> Built:
+    """Plan the verdicts of a back end that imports the model through TVM."""
+    step = Step(
+        verb="convert",
+        subject=job.model.name,
+        folder=job.folder / folder,
+        function=function,
+        arguments={"model": job.prepared, "converters": job.model.converters, "passes": job.model.passes},
+        in_child=True,
+    )
+    return step / "operators.json"
+
+
 class CpuBackend(Backend):
     name = "cpu"
     precisions = ("fp32", "fp16", "int8", "mixed", "int8-weights", "int4-weights")
@@ -33,15 +46,7 @@ class CpuBackend(Backend):
     timed_step = "crossdeploy.compiler.cpu.timed:compile_timed"
 
     def survey(self, job: Job) -> Built:
-        step = Step(
-            verb="convert",
-            subject=job.model.name,
-            folder=job.folder / "survey-tvm",
-            function="crossdeploy.compiler.frontend.loading:survey",
-            arguments={"model": job.prepared, "converters": job.model.converters, "passes": job.model.passes},
-            in_child=True,
-        )
-        return step / "operators.json"
+        return plan_tvm_survey(job, "survey-tvm", "crossdeploy.compiler.frontend.loading:survey")
 
     def compile(self, job: Job, graph: Built, checked: Built) -> Compiled:
         cpu, dump_ir = job.board.cpu, job.request.dump_ir

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from crossdeploy.backends.cpu import tvm_arguments
+from crossdeploy.backends.cpu import plan_tvm_survey, tvm_arguments
 from crossdeploy.backends.protocol import Backend, Boundary, Compiled, Observation, Parts, Shell, Site
 from crossdeploy.compiler.gpu.limits import Gpu
 from crossdeploy.config.board import Board
@@ -56,15 +56,7 @@ class GpuBackend(Backend):
     timed_step = "crossdeploy.backends.gpu.compiler:compile_timed"
 
     def survey(self, job: Job) -> Built:
-        step = Step(
-            verb="convert",
-            subject=job.model.name,
-            folder=job.folder / "survey-gpu",
-            function="crossdeploy.backends.gpu.survey:survey",
-            arguments={"model": job.prepared, "converters": job.model.converters, "passes": job.model.passes},
-            in_child=True,
-        )
-        return step / "operators.json"
+        return plan_tvm_survey(job, "survey-gpu", "crossdeploy.backends.gpu.survey:survey")
 
     def boundary(self) -> Boundary:
         return Boundary(open_outputs=True)

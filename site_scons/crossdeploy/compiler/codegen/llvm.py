@@ -101,5 +101,6 @@ def export_objects(executable: Any, out: Path, **options: Any) -> None:
                 name = re.split(rb"[^\w.]", content[start : start + 80])[0].decode()
                 cause = f"the compiled model calls {name}, which only TVM's desktop runtime has"
                 raise UserError(
-                    cause, "if a converter or pass of yours emits it, use other operators; else report this"
+                    cause,
+                    "if your converter or pass emits it, use other operators; otherwise please report this",
                 )

@@ -107,6 +107,17 @@ def deep_convolution(g):
     return g.model(g.activation(g.op("Add", g.op("Conv", x, weights, g.weight(channels), pads=[1] * 4), x)))
 
 
+def dilated_convolution(g, codes=None):
+    """Winograd's method on each phase of the image, with as few channels as it takes."""
+    channels, filters, dilations = g.pick([16, 24]), g.pick([16, 21]), g.pick([[2, 2], [1, 3], [4, 2]])
+    x, shape = g.input(g.between(1, 2), channels, *g.between(40, 44, 2)), (filters, channels, 3, 3)
+    if codes:
+        x, weights = g.quantised(x, 0.03, codes), g.quantised_weight(*shape, axis=0, depth=9 * channels)
+    else:
+        weights = g.weight(*shape, depth=9 * channels)
+    return g.model(g.op("Conv", x, weights, g.weight(filters), dilations=dilations, pads=g.between(0, 4, 4)))
+
+
 def transposed_convolution(g):
     image, (filters, channels, *taps), attributes = _convolution_shape(g, False)
     groups = attributes["group"]
@@ -224,6 +235,17 @@ def quantised_deep_convolution(g):
     return g.model(g.op("Conv", x, kernel, g.weight(filters), pads=g.between(0, 2, 4)))
 
 
+def quantised_dilated_convolution(g):
+    return dilated_convolution(g, g.pick(["int8", "uint8"]))
+
+
+def quantised_padding(g):
+    channels, dtype = g.pick(CHANNELS[1:]), g.pick(["int8", "uint8"])
+    x = g.op("Pad", g.input(1, channels, *g.between(3, 12, 2)), g.integers(0, 0, 0, 1, 0, 0, 2, 1))
+    weights = g.quantised_weight(channels, 1, 3, 3, axis=0, depth=9)
+    return g.model(g.op("Conv", g.quantised(x, 0.03, dtype), weights, group=channels, strides=[2, 2]))
+
+
 def quantised_matmul(g):
     channels, width, dtype = g.pick(CHANNELS), g.pick(CHANNELS), g.pick(["int8", "uint8"])
     x = g.quantised(g.input(g.between(1, 9), channels, 6, 6), 0.03, dtype)
@@ -304,6 +326,9 @@ ALL = [
     cached_attention,
     attention,
     inverted_residual,
+    dilated_convolution,
+    quantised_dilated_convolution,
+    quantised_padding,
 ]
 
 

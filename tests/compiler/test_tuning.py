@@ -7,7 +7,9 @@ import pytest
 
 from compiler import cases, harness
 from crossdeploy.compiler.cpu import pipeline
+from crossdeploy.compiler.cpu.variants import variants_of
 from crossdeploy.compiler.tuning import records
+from crossdeploy.config.architectures import Cpu
 from crossdeploy.core.errors import UserError
 
 SCOPE = records.Scope("cortex-a76", "fp32")
@@ -43,6 +45,25 @@ def test_saving_leaves_the_records_of_other_cpus(tmp_path):
         (3, 1),
         (2, 1),
     ]
+
+
+def test_a_layer_keeps_the_kernel_that_the_first_release_tuned(tmp_path):
+    """It had no Winograd's method for dilated layers, so its records for them are those of a product."""
+    file, module = tmp_path / "net.tuning.json", harness.imported(cases.dilated_convolution(cases.Graph(0)))
+    cpu = Cpu(arch="x86_64", triple="x86_64-linux-gnu", name="haswell")
+    scope = records.Scope("haswell", "fp32")
+
+    def kernels():
+        (variant,) = variants_of(cpu, file, "fp32")
+        pipeline.lower(module, variant.target, machine=variant.machine, choose=variant.picks)
+        return [key.split("-")[0] for key in variant.picks.offered]
+
+    records.save(file, scope, {"key": "3x1"})
+    assert kernels() == ["winograd"]
+    file.write_text(json.dumps({"format": 1, "entries": [{**scope.heading, "tilings": {"key": "3x1"}}]}))
+    assert kernels() == ["product"]
+    records.save(file, scope, {"key": "2x1"})  # tuning again timed those kernels too
+    assert kernels() == ["product"]
 
 
 def test_records_that_cannot_be_used_are_reported(tmp_path, capsys):

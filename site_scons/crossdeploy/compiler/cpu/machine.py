@@ -42,6 +42,9 @@ class Machine:
     maximum_keeps_nan: bool = False
     address_bits: int = 64
     shared: SharedLayout | None = None
+    first_methods: bool = (
+        False  # whether layers keep the kernels that the first release's tuning records name
+    )
 
     def lanes(self, dtype: str, extent: int) -> int:
         """Lanes of the widest vector of `dtype` that fits both a register and `extent` elements."""
@@ -71,6 +74,7 @@ class Machine:
             packs_halves=self.half_conversion or self.shares("float16"),
             integer_products=True,
             winograd=True,
+            wider_winograd=not self.first_methods,
             joins_attention=True,
             branches=True,
             open_sizes=True,

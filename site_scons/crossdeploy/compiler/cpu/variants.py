@@ -67,7 +67,8 @@ def variants_of(cpu: Cpu, tuning: Path | None, precision: str) -> list[Variant]:
     for each in (cpu, *cpu.variants):
         target = llvm_target(each)
         picks = Picks.recorded(tuning, Scope(str(target.attrs["mcpu"]), precision))
-        variants.append(Variant(cpu=each, target=target, machine=describe(target), picks=picks))
+        machine = replace(describe(target), first_methods=picks.first_methods)
+        variants.append(Variant(cpu=each, target=target, machine=machine, picks=picks))
     if lanes := _shared_lanes(variants):
         shared = SharedLayout(lanes, max(each.machine.dot.group for each in variants))
         for variant in variants:

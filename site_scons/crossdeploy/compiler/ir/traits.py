@@ -11,6 +11,7 @@ class Traits:
     packs_halves: bool = False  # whether a product's weights stay halves in any case
     integer_products: bool = False  # on weights in blocks, and with zero points that vary
     winograd: bool = False
+    wider_winograd: bool = False  # for dilated layers too, and from fewer channels
     joins_attention: bool = False
     branches: bool = False  # whether it can skip the side of a choice that is not taken
     open_sizes: bool = False  # whether kernels take sizes that are known only at run time

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from crossdeploy.compiler.ir.builder import NodeBuilder
-from crossdeploy.compiler.ir.nodes import DeclaredCodes, Dequantize, Node, Weight
+from crossdeploy.compiler.ir.nodes import DeclaredCodes, Dequantize, Node, Pad, Weight
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,11 @@ def quantize(b: NodeBuilder, x: Node, scale: Node, zero: Node, declared: str) ->
         and (source.scale, source.zero - shift) == (scale.scalar, zero.scalar)
     ):
         codes = source.codes
+    elif isinstance(x, Pad) and x.fill == 0 and zero.scalar is not None and (scale.scalar or 0) > 0:
+        # Padding the codes lets the producer write them in place, with no pass over floats between.
+        (part,) = x.inputs[0].inputs
+        codes = quantize(b, part, scale, zero, declared).inputs[0]
+        codes = b.pad(codes, x.before, x.shape, zero.scalar + shift, x.steps)
     else:
         # Clipping comes first because the rounding is only good for small numbers.
         steps = b.wide.apply("divide", x, scale)

@@ -13,6 +13,8 @@ from crossdeploy.core.files import read_json, write_json
 from crossdeploy.core.locations import installed_version, shown
 
 FORMAT = 1
+# An entry without this was timed when some layers had other kernels, and those layers keep them.
+_METHODS = {"methods": 2}
 _LARGEST = 10_000_000  # bytes
 
 
@@ -63,10 +65,11 @@ def read_entries(file: Path) -> list[dict[str, Any]]:
 def save(file: Path, scope: Scope, tilings: Mapping[str, str]) -> None:
     """Replace the records for one CPU and precision, and leave the others."""
     entries = read_entries(file) if file.exists() else []
+    methods = {} if Picks.recorded(file if entries else None, scope).first_methods else _METHODS
     entries = [
         entry for entry in entries if (entry["cpu"], entry["precision"]) != (scope.cpu, scope.precision)
     ]
-    entries.append({**scope.heading, "tilings": dict(sorted(tilings.items()))})
+    entries.append({**scope.heading, **methods, "tilings": dict(sorted(tilings.items()))})
     write_json(file, {"format": FORMAT, "entries": sorted(entries, key=lambda e: (e["cpu"], e["precision"]))})
 
 
@@ -76,13 +79,16 @@ class Picks:
     def __init__(self, wanted: Mapping[str, str], file: Path | None = None, complaint: str = "") -> None:
         self.wanted, self._file, self._complaint = wanted, file, complaint
         self.found = not complaint  # whether the file has records for its scope, even if they are empty
+        self.first_methods = False
         self.offered: dict[str, list[str]] = {}
 
     @staticmethod
     def recorded(file: Path | None, scope: Scope) -> Picks:
         entries = read_entries(file) if file else []
         if entry := next(filter(scope.covers, entries), None):
-            return Picks(entry["tilings"], file)
+            picks = Picks(entry["tilings"], file)
+            picks.first_methods = bool(picks.wanted) and "methods" not in entry
+            return picks
         held = "; ".join(f"{e['cpu']} at {e['precision']} with TVM {e['tvm']}" for e in entries) or "nothing"
         wanted = f"{scope.cpu} at {scope.precision} with TVM {scope.heading['tvm']}"
         return Picks({}, file, f"has no records for {wanted}, so the defaults are used (it has: {held})")

@@ -1,24 +1,33 @@
-"""Times bundles for `host` beside ONNX Runtime: in turns, with the same threads and the same inputs.
+"""Races untuned bundles for `host` against ONNX Runtime, OpenVINO, MNN and XNNPACK (through ExecuTorch).
 
-A model is a name under models/, a YAML file, ocr-detector, resnet50 or vit-base. Add -int8 to a name to
-have both sides run one file from ONNX Runtime's quantiser.
+All get the same input and threads, and take turns. A time counts only if the answer was right.
+The first run installs the peers and converts the models, and later runs find them in the cache.
 """
 
 import argparse
+import contextlib
 import json
+import os
+import platform
+import re
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
 import tvm
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "site_scons"))
+sys.path[:0] = [str(ROOT / "site_scons"), str(ROOT / "tests")]
 
 import inference_models  # noqa: E402
 
@@ -41,6 +50,12 @@ from crossdeploy.workflows.model.plan import plan_model  # noqa: E402
 WORK = ROOT / "build" / "benchmarks"
 CATALOG = Catalog(ROOT)
 HOST = load_board(CATALOG, "host")
+PEERS = ("onnxruntime", "openvino", "mnn", "xnnpack")
+OURS = "crossdeploy"
+# The length of the difference from the float model's answer, over that answer's own.
+_MOST_ERROR = {"fp32": 0.01, "int8": 0.35}
+_TURN_MS = 150
+_HOPELESS = 1.6  # a peer that takes this many times the best peer's time gets no more turns
 
 
 def peer_session(file: Path, threads: int) -> onnxruntime.InferenceSession:
@@ -65,16 +80,9 @@ def time_peer(
 
 
 class Subject:
-    """One model, built."""
+    """One model, built. `model` is a name under models/, or a file."""
 
-    def __init__(self, name: str, *words: str) -> None:
-        file = WORK / f"{name}.onnx"
-        if name.endswith("-int8") and not file.exists():
-            original = Subject(name.removesuffix("-int8"))
-            inference_models.quantise(original.plan.prepared.path, original.sample(), file)
-        elif name in inference_models.WRITERS and not file.exists():
-            inference_models.WRITERS[name](file)
-        model = str(file) if file.exists() else name
+    def __init__(self, model: str, *words: str) -> None:
         scons = [sys.executable, "-m", "SCons", "-Q", "target=host", f"model={model}", f"out={WORK}"]
         subprocess.run([*scons, *words], cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
         store = Store(home=home(), lock=Lock.read(ROOT / FILE_NAME))
@@ -91,17 +99,6 @@ class Subject:
         options = ["--json", "--warmup=3", f"--repeat={repeat}", f"--threads={threads}", *more]
         return json.loads(subprocess.check_output([self.bundle / "bin" / "model_run", *options]))
 
-    def race(self, threads: int, turns: int, repeat: int) -> tuple[float, float]:
-        """The median milliseconds of ours and of ONNX Runtime, in the best turn of each."""
-        # It gets the file as it came and the one with fixed shapes, and the faster of the two counts.
-        files = [with_paths(self.plan.original.onnx), self.plan.prepared.path]
-        sessions = [peer_session(file, threads) for file in files]
-        sample, ours, theirs = self.sample(), [], []
-        for _ in range(turns):
-            ours.append(self.run(threads, repeat)["median_ms"])
-            theirs += [time_peer(session, sample, threads, repeat) for session in sessions]
-        return min(ours), min(theirs)
-
     def compile_seconds(self) -> float:
         step = self.plan.objects.step
         with tempfile.TemporaryDirectory() as out:
@@ -112,6 +109,112 @@ class Subject:
     def costs(self) -> str:
         size = (self.bundle / "models" / f"{self.name}.so").stat().st_size
         return f"compiles in {self.compile_seconds():.1f} s to {size / 1e6:.1f} MB"
+
+
+class Peer:
+    """A process of race/serve.py. It is stopped between its turns, since idle threads spin for a while."""
+
+    def __init__(self, name: str, threads: int) -> None:
+        self._command = [
+            *inference_models.peer_python(),
+            inference_models.SCRIPTS / "serve.py",
+            name,
+            str(threads),
+        ]
+        self._log = WORK / f"{name}.log"
+        self._process: subprocess.Popen | None = None
+
+    def ask(self, **request: object) -> float:
+        """Raise ChildProcessError if it fails. The next request starts it afresh."""
+        if not self._process:
+            with self._log.open("a") as log:
+                pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+                self._process = subprocess.Popen(self._command, text=True, **pipes)
+        self._process.send_signal(signal.SIGCONT)
+        print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
+        if not (answer := self._process.stdout.readline()):
+            self.close()
+            raise ChildProcessError
+        self._process.send_signal(signal.SIGSTOP)
+        return float(answer)
+
+    def time(self, repeat: int) -> float:
+        return self.ask(repeat=repeat)
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+
+def precision_of(name: str) -> str:
+    return "int8" if name.endswith("-int8") else "fp32"
+
+
+def built(name: str) -> Subject:
+    file = WORK / f"{name}.onnx"
+    file.unlink(missing_ok=True)
+    file.symlink_to(inference_models.folder(name) / "model.onnx")
+    return Subject(str(file), "check=0", "formats=none")  # the race checks it, as it does the others
+
+
+def race(subject: Subject, peers: dict[str, Peer], threads: int, turns: int) -> dict[str, Any]:
+    """Return each runtime's median milliseconds in its best turn, or why it has none."""
+    name, folder = subject.name, inference_models.folder(subject.name)
+    sample, expected = folder / "input.npy", np.load(folder / "output.npy").ravel()
+
+    def error_of(file: Path) -> float:
+        answer = np.load(file).ravel()
+        same = answer.size == expected.size
+        return float(np.linalg.norm(answer - expected) / np.linalg.norm(expected)) if same else np.inf
+
+    def time_ours(repeat: int) -> float:
+        return subject.run(threads, repeat, "--warmup=1", f"--input={sample}")["median_ms"]
+
+    timers: dict[str, Callable[[int], float]] = {OURS: time_ours}
+    most, absent = _MOST_ERROR[precision_of(name)], {}
+    with tempfile.TemporaryDirectory() as scratch:
+        first = subject.run(threads, 1, "--warmup=0", f"--input={sample}", f"--output-dir={scratch}")
+        (answer,) = Path(scratch).glob("*.npy")
+        errors = {OURS: error_of(answer)}
+        if not errors[OURS] <= most:
+            sys.exit(f"our answer for {name} is wrong, by {errors[OURS]:.2g}")
+        for key, peer in peers.items():
+            if not (file := inference_models.file_for(key, name)):
+                absent[key] = "no conversion"
+                continue
+            try:
+                peer.ask(model=file, input=sample, output=answer)
+            except ChildProcessError:
+                absent[key] = "fails to run"
+                continue
+            errors[key] = error_of(answer)
+            if errors[key] <= most:
+                timers[key] = peer.time
+            else:
+                absent[key] = "wrong answer"
+
+    repeat, times = max(round(_TURN_MS / first["median_ms"]), 1), dict.fromkeys(timers, np.inf)
+    for _ in range(turns):
+        best = min((ms for key, ms in times.items() if key != OURS), default=np.inf)
+        for key, timer in timers.items():
+            if key == OURS or times[key] <= _HOPELESS * best:
+                times[key] = min(times[key], timer(repeat))
+    ours = times.pop(OURS)
+    if not times:
+        sys.exit(f"no peer ran {name}: {absent}; see their logs in {WORK}")
+    fastest = min(times, key=times.__getitem__)
+    return {
+        "model": name,
+        "threads": threads,
+        "ratio": round(ours / times[fastest], 3),
+        "fastest_peer": fastest,
+        "ms": {key: round(ms, 2) for key, ms in {OURS: ours, **times}.items()},
+        "absent": absent,
+        "error": {key: f"{error:.1e}" for key, error in errors.items()},
+        "multiply_adds": json.loads(subject.plan.facts.path.read_text())["multiply_adds"],
+    }
 
 
 def peak_multiply_adds() -> float:
@@ -132,34 +235,84 @@ def peak_multiply_adds() -> float:
     return lanes * chains * turns / timer(tvm.runtime.tensor(np.zeros(chains * lanes, "float32"))).min
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "models", nargs="*", default=["mobilenet-untrained", "resnet18", "minilm", "ocr-detector"]
+def this_machine() -> dict[str, Any]:
+    named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "cpu": named[1] if named else platform.machine(),
+        "compiled_for": str(llvm_target(HOST.cpu).attrs["mcpu"]),
+        "cores": len(os.sched_getaffinity(0)),
+        "peak_multiply_adds": round(peak_multiply_adds(), -8),
+    }
+
+
+def summarise(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    groups: dict[tuple[str, int], list[dict[str, Any]]] = {}
+    for row in rows:
+        groups.setdefault((precision_of(row["model"]), row["threads"]), []).append(row)
+    summary = []
+    for (precision, threads), own in sorted(groups.items()):
+        mean, worst = (
+            statistics.geometric_mean(row["ratio"] for row in own),
+            max(own, key=lambda row: row["ratio"]),
+        )
+        figures = {"geometric_mean": round(mean, 3), "worst": worst["ratio"], "worst_model": worst["model"]}
+        summary.append({"precision": precision, "threads": threads, "models": len(own), **figures})
+    return summary
+
+
+def write_results(file: Path, results: dict[str, Any]) -> None:
+    """One line for each row, so that a change reads well."""
+
+    def text(value: Any) -> str:
+        if not isinstance(value, list):
+            return json.dumps(value)
+        return "[\n" + ",\n".join(f"  {json.dumps(row)}" for row in value) + "\n ]"
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(
+        "{\n" + ",\n".join(f' "{key}": {text(value)}' for key, value in results.items()) + "\n}\n"
     )
-    parser.add_argument("--threads", type=int, nargs="*", default=[1, 2])
-    parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--repeat", type=int, default=15, help="timed runs in each turn")
+
+
+def main() -> None:
+    known = [*inference_models.FLOAT_MODELS, *inference_models.INT8_MODELS]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"all by default: {', '.join(known)}")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--threads", type=int, nargs="*", default=[1, 2], help="with none, only build")
+    parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--json", type=Path, default=WORK / "inference.json", help="where the results go")
     parser.add_argument("--costs", action="store_true", help="also time the compiler")
     parser.add_argument(
         "--memory", type=int, metavar="RUNS", help="compare peak memory after 10 and RUNS runs"
     )
     arguments = parser.parse_args()
+    if unknown := [name for name in arguments.models if name.removesuffix("-int8") not in known]:
+        parser.error(f"there is no model called {unknown[0]}; choose from {', '.join(known)}")
     WORK.mkdir(parents=True, exist_ok=True)
-    subjects = [Subject(name) for name in arguments.models]
+    subjects = [built(name) for name in arguments.models or known]
+    for subject in subjects:
+        for peer in arguments.peers:
+            inference_models.file_for(peer, subject.name)
 
-    peak = peak_multiply_adds()
-    print(f"peak: {peak / 1e9:.1f} G float32 multiply-adds a second on one core")
+    rows = []
     for threads in arguments.threads:
-        ratios = []
-        for subject in subjects:
-            ours, theirs = subject.race(threads, arguments.turns, arguments.repeat)
-            ratios.append(ours / theirs)
-            work = json.loads(subject.plan.facts.path.read_text())["multiply_adds"]
-            times = f"{ours:7.2f} ms, ONNX Runtime {theirs:7.2f} ms: {ratios[-1]:.2f}"
-            share = work / (ours / 1e3) / (peak * threads)
-            print(f"{subject.name:20} threads={threads} {times}, {share:.0%} of peak", flush=True)
-        print(f"{'geometric mean':20} threads={threads} {statistics.geometric_mean(ratios):.2f}")
+        with contextlib.ExitStack() as running:
+            peers = {
+                key: running.enter_context(contextlib.closing(Peer(key, threads))) for key in arguments.peers
+            }
+            for subject in subjects:
+                rows.append(row := race(subject, peers, threads, arguments.turns))
+                times = ", ".join(f"{key} {value}" for key, value in (row["ms"] | row["absent"]).items())
+                print(f"{subject.name:22} threads={threads} {row['ratio']:.2f}  ms: {times}", flush=True)
+    if rows:
+        pins = dict(pin.split("==") for pin in inference_models.pins())
+        results = {"machine": this_machine(), "pins": pins, "summary": summarise(rows), "rows": rows}
+        write_results(arguments.json, results)
+        for line in results["summary"]:
+            print(
+                "{precision} threads={threads}: geometric mean {geometric_mean}, worst {worst}".format(**line)
+            )
     for subject in subjects:
         if arguments.costs:
             print(f"{subject.name} {subject.costs()}", flush=True)

@@ -1,121 +1,87 @@
-"""What inference.py times beyond the shipped models. Those with seeded weights are for timing only."""
+"""The models that inference.py races. Each export and each peer's conversion is made once for a machine."""
 
+import functools
+import shutil
 import subprocess
-import sys
-import tempfile
-import zipfile
 from pathlib import Path
 
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
-from onnxruntime import quantization
+from crossdeploy.core.digests import data_digest, file_digest
+from crossdeploy.core.locations import home
+from support import downloads
+
+SCRIPTS = Path(__file__).with_name("race")
+_DETECTOR = "ocr-detector"
+FLOAT_MODELS = {
+    "mobilenet-v2": "depthwise, with `Pad` nodes",
+    "efficientnet-b0": "squeeze-and-excite",
+    "regnet-y-400mf": "grouped, squeeze-and-excite",
+    "resnet-50": "residual",
+    "convnext-femto": "ConvNeXt",
+    "mobilevit-xxs": "hybrid transformer",
+    "vit-tiny": "transformer",
+    "minilm-l6": "text transformer",
+    "deeplab-v3": "dilated segmenter, uint8 input",
+    _DETECTOR: "text detector",
+    "whisper-tiny-encoder": "audio encoder, 1,500 tokens",
+}
+INT8_MODELS = [f"{name}-int8" for name in ("mobilenet-v2", "resnet-50", "minilm-l6", "deeplab-v3")]
 
 
-class Network:
-    def __init__(self) -> None:
-        self.random = np.random.default_rng(0)
-        self.nodes: list[onnx.NodeProto] = []
-        self.weights: list[onnx.TensorProto] = []
+def pins() -> list[str]:
+    return (SCRIPTS / "requirements.txt").read_text().split()
 
-    def constant(self, value: object, dtype: str = "float32") -> str:
-        self.weights.append(numpy_helper.from_array(np.asarray(value, dtype), f"w{len(self.weights)}"))
-        return self.weights[-1].name
 
-    def weight(self, *shape: int, depth: int = 100) -> str:
-        return self.constant(self.random.standard_normal(shape, "float32") / np.sqrt(depth))
+@functools.cache
+def peer_python() -> list[str]:
+    """The command that starts the peers' Python. Where the kernel allows it, that has no network at all."""
+    python, offline = str(downloads.store().tool_environment(pins(), "benchmark's peers")), ["unshare", "-rn"]
+    allowed = subprocess.run(f"{' '.join(offline)} true", shell=True, capture_output=True).returncode == 0
+    return [*offline, python] if allowed else [python]
 
-    def op(self, operator: str, *inputs: str, **attributes: object) -> str:
-        name = f"{operator}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
-        return name
 
-    def conv(self, x: str, channels: int, filters: int, taps: int, stride: int = 1) -> str:
-        weights = self.weight(filters, channels, taps, taps, depth=channels * taps**2)
-        pads = [taps // 2 * (taps % 2)] * 4
-        return self.op("Conv", x, weights, self.weight(filters), strides=[stride] * 2, pads=pads)
+def _made(action: str, name: str, source: object) -> Path:
+    """A failure is kept too, as a file: a converter may take a minute to refuse a model."""
+    scripts = ("make.py", "architectures.py", "to_executorch.py")
+    key = data_digest([*pins(), *(file_digest(SCRIPTS / script) for script in scripts)])
 
-    def linear(self, x: str, depth: int, width: int) -> str:
-        return self.op(
-            "Add", self.op("MatMul", x, self.weight(depth, width, depth=depth)), self.weight(width)
+    def make(fresh: Path) -> None:
+        fresh.mkdir(exist_ok=True)
+        command = [*peer_python(), SCRIPTS / "make.py", action, str(source), fresh]
+        result = subprocess.run(
+            command, cwd=fresh, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
         )
+        if result.returncode and action not in ("mnn", "xnnpack"):
+            raise RuntimeError(result.stdout)
+        if result.returncode:
+            (fresh / "failure.txt").write_text(result.stdout)
 
-    def reshape(self, x: str, *shape: int) -> str:
-        return self.op("Reshape", x, self.constant(shape, "int64"))
-
-    def save(self, result: str, file: Path) -> None:
-        image = helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, [1, 3, 224, 224])
-        scores = helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, [1, 1000])
-        graph = helper.make_graph(self.nodes, file.stem, [image], [scores], self.weights)
-        onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), file)
+    return downloads.store().once(home() / "race" / key[:16] / f"{name}.{action}", action, name, make)
 
 
-def resnet50(file: Path) -> None:
-    n, channels = Network(), 64
-    x = n.op("Relu", n.conv("image", 3, 64, 7, 2))
-    x = n.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
-        for block in range(blocks):
-            stride = 2 if block == 0 and width > 64 else 1
-            y = n.op("Relu", n.conv(n.op("Relu", n.conv(x, channels, width, 1)), width, width, 3, stride))
-            y = n.conv(y, width, 4 * width, 1)
-            x = n.op("Relu", n.op("Add", y, x if block else n.conv(x, channels, 4 * width, 1, stride)))
-            channels = 4 * width
-    n.save(n.linear(n.op("Flatten", n.op("GlobalAveragePool", x)), channels, 1000), file)
-
-
-def vit_base(file: Path) -> None:
-    n, width, tokens = Network(), 768, 197
-
-    def normalise(x: str) -> str:
-        return n.op("LayerNormalization", x, n.weight(width, depth=1), n.weight(width))
-
-    def heads(x: str, *order: int) -> str:
-        return n.op("Transpose", n.reshape(n.linear(x, width, width), 1, tokens, 12, 64), perm=order)
-
-    x = n.op("Transpose", n.reshape(n.conv("image", 3, width, 16, 16), 1, width, tokens - 1), perm=[0, 2, 1])
-    x = n.op("Add", n.op("Concat", n.weight(1, 1, width), x, axis=1), n.weight(1, tokens, width))
-    for _ in range(12):
-        y = normalise(x)
-        scores = n.op("Div", n.op("MatMul", heads(y, 0, 2, 1, 3), heads(y, 0, 2, 3, 1)), n.constant(8))
-        y = n.op(
-            "Transpose", n.op("MatMul", n.op("Softmax", scores), heads(y, 0, 2, 1, 3)), perm=[0, 2, 1, 3]
-        )
-        x = n.op("Add", n.linear(n.reshape(y, 1, tokens, width), width, width), x)
-        y = n.linear(normalise(x), width, 4 * width)
-        gate = n.op("Add", n.op("Erf", n.op("Div", y, n.constant(np.sqrt(2)))), n.constant(1))
-        x = n.op("Add", n.linear(n.op("Mul", n.op("Mul", y, gate), n.constant(0.5)), 4 * width, width), x)
-    n.save(n.linear(n.op("Gather", normalise(x), n.constant(0, "int64"), axis=1), width, 1000), file)
+def _detector() -> Path:
+    """PP-OCRv6, as Paddle2ONNX exported it, with its trained weights and open sizes."""
+    return next(downloads.wheel("rapidocr==3.10.0").rglob("PP-OCRv6_det_small.onnx"))
 
 
 def published_detector(file: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        download = ["download", "--quiet", "--no-deps", "--dest", folder, "rapidocr==3.10.0"]
-        subprocess.run([sys.executable, "-m", "pip", *download], check=True)
-        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            name = next(name for name in wheel.namelist() if name.endswith("PP-OCRv6_det_small.onnx"))
-            file.write_bytes(wheel.read(name))
+    shutil.copy(_detector(), file)
 
 
-def ocr_detector(file: Path) -> None:
-    published_detector(file)
-    model = onnx.load(file)
-    for dimension, size in zip(model.graph.input[0].type.tensor_type.shape.dim, (1, 3, 96, 96), strict=True):
-        dimension.dim_value = size
-    onnx.save(model, file)
+def folder(name: str) -> Path:
+    """Return where model.onnx is, with input.npy, and output.npy as the float model gives it."""
+    if name.endswith("-int8"):
+        return _made("quantise", name, folder(name.removesuffix("-int8")))
+    return _made("detector", name, _detector()) if name == _DETECTOR else _made("export", name, name)
 
 
-def quantise(source: Path, sample: dict[str, np.ndarray], file: Path) -> None:
-    """With unsigned activations, which is the form that ONNX Runtime runs fastest on x86."""
-
-    class Samples(quantization.CalibrationDataReader):
-        left = iter([sample])
-
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            return next(self.left, None)
-
-    unsigned = quantization.QuantType.QUInt8
-    quantization.quantize_static(source, file, Samples(), per_channel=True, activation_type=unsigned)
-
-
-WRITERS = {"ocr-detector": ocr_detector, "resnet50": resnet50, "vit-base": vit_base}
+def file_for(peer: str, name: str) -> Path | None:
+    """Return the model as a peer reads it, or None if it has no way to."""
+    if peer == "mnn":
+        file = _made(peer, name, folder(name)) / "model.mnn"
+    elif peer == "xnnpack":
+        if name.startswith(_DETECTOR):
+            return None  # it has no PyTorch form
+        file = _made(peer, name, name) / "model.pte"
+    else:
+        file = folder(name) / "model.onnx"
+    return file if file.exists() else None

@@ -20,7 +20,11 @@ static const char* problem_of(const char* path, const char* expected) {
 void check_bundle(const Path* bundle) {
   const Path list = format_path("%s/SHA256SUMS", bundle->text);
   FILE* sums = fopen(list.text, "rb");
-  if (sums == NULL) fail("cannot read %s: %s; copy the whole bundle", list.text, strerror(errno));
+  if (sums == NULL) {
+    fail(
+        "cannot read %s: %s; unpack the whole archive, or check a deployed copy by deploying again",
+        list.text, strerror(errno));
+  }
   size_t count = 0, wrong = 0;
   bool has_manifest = false;
   Path line; /* A digest, two spaces and a name. */

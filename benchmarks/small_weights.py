@@ -68,7 +68,8 @@ class Ours:
     def attention_and_rest(self, steps: list[dict[str, np.ndarray]], threads: int) -> tuple[float, float]:
         """The last step's milliseconds, by `scons profile`."""
         with saved(steps) as inputs:
-            self._scons("profile", f"threads={threads}", "repeat=30", f"input={','.join(inputs)}")
+            # Each repeat takes all of the steps again.
+            self._scons("profile", f"threads={threads}", "repeat=3", f"input={','.join(inputs)}")
         trace = json.loads((WORK / f"{self.bundle.name}.{self._name}.trace.json").read_text())["traceEvents"]
         attention = sum(call["dur"] for call in trace if "attention" in call["args"]["kernel"]) / 1e3
         return attention, sum(call["dur"] for call in trace) / 1e3 - attention

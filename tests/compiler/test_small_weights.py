@@ -61,6 +61,20 @@ def test_at_fixed_sizes_in_each_instruction_set(case, cpu, rows):
     assert_same(graph, pipeline.build(imported(graph), harness.target(cpu)))
 
 
+@pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
+def test_pairs_of_16_bits_hold_the_largest_sums(cpu):
+    graph = Graph()
+    small_weights.n_bits(graph, (9,), 96, 40, zeros="packed", bias=True)
+    small_weights.n_bits(graph, (9,), 512, 20, bits=8, block=256)
+    graph.weights[-2].raw_data = b"\0" * 5120 + b"\xff" * 5120
+    feed = graph.feed()
+    feed["x0"][0, 40], feed["x0"][1], feed["x1"][:2] = np.nan, 0, [[1], [-1]]
+    outputs = harness.run(pipeline.build(imported(graph), harness.target(cpu)), feed)
+    first, second = harness.reference(graph.model(), feed)
+    assert np.isnan(outputs[0][0]).all()
+    harness.assert_close([outputs[0][1:], outputs[1]], [first[1:], second])
+
+
 def test_activations_of_eight_bits_are_rounded_as_onnx_runtime_rounds_them():
     graph = Graph()
     small_weights.n_bits(graph, (7,), 128, 32, block=64, level=4)

@@ -7,9 +7,10 @@ from typing import ClassVar
 
 from tvm import tirx
 
-from crossdeploy.compiler.cpu.kernels import byte_dot, maths
+from crossdeploy.compiler.cpu.kernels import byte_dot, maths, paired_product
 from crossdeploy.compiler.cpu.kernels.block_weights import PANEL, BlockLayout
 from crossdeploy.compiler.cpu.kernels.code import (
+    Condition,
     Expr,
     TirWriter,
     convert,
@@ -20,6 +21,7 @@ from crossdeploy.compiler.cpu.kernels.code import (
     vector,
 )
 from crossdeploy.compiler.cpu.kernels.formula import write_tile
+from crossdeploy.compiler.cpu.kernels.paired_product import CHUNK_BYTES, EXCESS, SCALE, SUM
 from crossdeploy.compiler.cpu.kernels.product import chunk_span
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
@@ -28,13 +30,10 @@ from crossdeploy.compiler.ir.nodes import BlockCodes
 from crossdeploy.compiler.ir.views import View, offset
 from crossdeploy.core.sizes import Size, ceil_divide, greatest, maximum
 
-# After a block's codes come its scale, the sum of its products with the middle weight, negated, and its sum.
-_SCALE, _EXCESS, _SUM = range(3)
 _LARGEST_CODE = 127
 _NEXT_DIGIT = 2 * _LARGEST_CODE  # what rounding leaves is at most a half
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
 _ROUNDER_BITS, _TINY_BITS = 0x4B400000, 0x0D000000
-_CHUNK_BYTES = 384 << 10  # of codes, kept in the second-level cache while panels pass by
 _LINE = 64
 _AHEAD = 2048  # bytes of weights that are on their way from memory
 
@@ -47,6 +46,22 @@ def _across_lanes(code: TirWriter, combine: Callable[[Expr, Expr], Expr], values
         total = code.let(total)
         total = combine(*(tirx.Shuffle([total], list(range(start, start + half))) for start in (0, half)))
     return code.let(total)
+
+
+def _either(code: TirWriter, condition: Condition) -> Iterator[bool]:
+    """Yield True and False, each in the branch of its own, or just the one that is known."""
+    if isinstance(condition, bool):
+        yield condition
+        return
+    for side, test in ((True, condition), (False, tirx.Not(condition))):
+        with code.when(test):
+            yield side
+
+
+def _rounded(code: TirWriter, steps: Sequence[Expr]) -> list[Expr]:
+    sums = (tirx.Add(x, number(_ROUNDER, "float32", PANEL)) for x in steps)
+    bits = (tirx.reinterpret(vector("int32", PANEL), code.let(x)) for x in sums)
+    return [code.let(x - number(_ROUNDER_BITS, "int32", PANEL)) for x in bits]
 
 
 @dataclass(frozen=True)
@@ -65,47 +80,70 @@ class CpuBlockCodes(CpuWork):
     def emit(self, code: TirWriter, tiling: None, formula: Formula) -> None:
         rows, depth = self.source.shape
         blocks, words = depth // self.block, BlockCodes.words(self.block)
-        # Waking the other threads is not worth it for one row.
-        for height in code.tile_sizes(2, rows):
-            cycles = greatest(rows * depth) * self.digits if height > 1 else 0
-            with code.tasks(rows, cycles=cycles) as (row,), code.loop(blocks) as block:
-                source = self.source.offset + offset(self.source.axes[0], row) + block * self.block
-                starts = [((row * self.digits + n) * blocks + block) * words for n in range(self.digits)]
-                self._quantise(code, code.index(source), [code.index(start) for start in starts])
+        for paired in _either(code, paired_product.takes(code, rows, self.block, self.digits)):
+            # Waking the other threads is not worth it for one row.
+            for height in [2] if paired else code.tile_sizes(2, rows):
+                cycles = greatest(rows * depth) * self.digits if height > 1 else 0
+                with code.tasks(rows, cycles=cycles) as (row,), code.loop(blocks) as block:
+                    source = self.source.offset + offset(self.source.axes[0], row) + block * self.block
+                    if paired:
+                        self._as_pairs(
+                            code, code.index(source), code.index((row * blocks + block) * 2 * words)
+                        )
+                    else:
+                        starts = [
+                            ((row * self.digits + n) * blocks + block) * words for n in range(self.digits)
+                        ]
+                        self._as_digits(code, code.index(source), [code.index(start) for start in starts])
 
-    def _quantise(self, code: TirWriter, source: Size, starts: Sequence[Size]) -> None:
-        lanes, output = PANEL, code.buffers[-1]
-        whole, real = vector("int32", lanes), vector("float32", lanes)
+    def _in_steps(self, code: TirWriter, source: Size, largest_code: int) -> tuple[list[Expr], Expr]:
+        """Return a block's elements as multiples of its scale, and that scale."""
         values = [
-            code.let(convert(code.load(code.buffers[0], source + start, lanes), "float32"))
-            for start in range(0, self.block, lanes)
+            code.let(convert(code.load(code.buffers[0], source + start, PANEL), "float32"))
+            for start in range(0, self.block, PANEL)
         ]
         # As integers, a NaN is larger than any number, and so reaches the scale.
-        sizes = [tirx.reinterpret(whole, x) & number(2**31 - 1, "int32", lanes) for x in values]
+        sizes = [
+            tirx.reinterpret(vector("int32", PANEL), x) & number(2**31 - 1, "int32", PANEL) for x in values
+        ]
         largest = tirx.max(_across_lanes(code, tirx.max, sizes), number(_TINY_BITS, "int32"))
         largest = code.let(tirx.reinterpret("float32", largest))
-        scale = code.let(largest * number(1 / _LARGEST_CODE, "float32"))
-        factor = code.let(splat(number(_LARGEST_CODE, "float32") / largest, lanes))
-        rounder = number(_ROUNDER, "float32", lanes)
+        scale = code.let(largest * number(1 / largest_code, "float32"))
+        factor = code.let(splat(number(largest_code, "float32") / largest, PANEL))
+        return [code.let(tirx.Mul(x, factor)) for x in values], scale
+
+    def _after_codes(self, code: TirWriter, start: Size, scale: Expr, excess: Expr, total: Expr) -> None:
+        for field, value in ((SCALE, scale), (EXCESS, excess), (SUM, convert(total, "float32") * scale)):
+            code.store(code.buffers[-1], start + field, tirx.reinterpret("int32", value))
+
+    def _as_pairs(self, code: TirWriter, source: Size, start: Size) -> None:
+        steps, scale = self._in_steps(code, source, paired_product.LARGEST_CODE)
+        codes = _rounded(code, steps)
+        for place, part in enumerate(codes):
+            code.store(
+                code.buffers[-1], start + place * PANEL // 2, paired_product.packed_codes(part, self.bits)
+            )
+        excess = _across_lanes(code, tirx.Add, list(map(paired_product.corrections, codes)))
+        self._after_codes(code, start + self.block // 2, scale, excess, _across_lanes(code, tirx.Add, codes))
+
+    def _as_digits(self, code: TirWriter, source: Size, starts: Sequence[Size]) -> None:
+        lanes, output = PANEL, code.buffers[-1]
+        steps, scale = self._in_steps(code, source, _LARGEST_CODE)
         # The low halves of a word's bytes hold its even weights.
         order = [n // 8 * 8 + n % 4 * 2 + n % 8 // 4 if self.bits == 4 else n for n in range(lanes)]
         for start in starts:
-            steps = [code.let(tirx.Mul(x, factor)) for x in values]
-            rounded = [code.let(tirx.Add(x, rounder)) for x in steps]
-            codes = [
-                code.let(tirx.reinterpret(whole, x) - number(_ROUNDER_BITS, "int32", lanes)) for x in rounded
-            ]
+            codes = _rounded(code, steps)
             for place, part in enumerate(codes):
                 packed = tirx.Shuffle([convert(part, "int8")], order)
                 code.store(
                     output, start + place * lanes // 4, tirx.reinterpret(vector("int32", lanes // 4), packed)
                 )
-            total, after = _across_lanes(code, tirx.Add, codes), start + self.block // 4
-            code.store(output, after + _SCALE, tirx.reinterpret("int32", scale))
-            code.store(output, after + _EXCESS, total * -byte_dot.middle_weight(code.machine, self.bits))
-            code.store(output, after + _SUM, tirx.reinterpret("int32", convert(total, "float32") * scale))
-            values = [tirx.Sub(x, tirx.Cast(real, near)) for x, near in zip(steps, codes, strict=True)]
-            factor, scale = number(_NEXT_DIGIT, "float32", lanes), scale * number(1 / _NEXT_DIGIT, "float32")
+            total = _across_lanes(code, tirx.Add, codes)
+            excess = total * -byte_dot.middle_weight(code.machine, self.bits)
+            self._after_codes(code, start + self.block // 4, scale, excess, total)
+            left = [tirx.Sub(x, convert(near, "float32")) for x, near in zip(steps, codes, strict=True)]
+            steps = [code.let(tirx.Mul(x, number(_NEXT_DIGIT, "float32", lanes))) for x in left]
+            scale = scale * number(1 / _NEXT_DIGIT, "float32")
 
 
 @dataclass(frozen=True)
@@ -146,11 +184,18 @@ class CpuBlockProduct(CpuWork):
         yield from sorted(fitting, key=lambda tiling: 2 / tiling.rows + 0.5 / tiling.vectors)[:6]
 
     def emit(self, code: TirWriter, tiling: BlockTiling, formula: Formula) -> None:
+        for paired in _either(code, paired_product.takes(code, self.rows, self.layout.block, self.digits)):
+            if paired:
+                paired_product.emit(code, self.rows, self.layout, formula)
+            else:
+                self._by_digits(code, tiling, formula)
+
+    def _by_digits(self, code: TirWriter, tiling: BlockTiling, formula: Formula) -> None:
         layout, lanes, height = self.layout, code.machine.lanes("int32", PANEL), tiling.rows
         panels = max(tiling.vectors * lanes // PANEL, 1)  # of one task
         groups, tiles = math.ceil(layout.panels / panels), self.rows // height
         tile_bytes = height * self.digits * layout.blocks * BlockCodes.words(layout.block) * 4
-        chunks = code.index(maximum(ceil_divide(tiles, max(_CHUNK_BYTES // tile_bytes, 1)), 1))
+        chunks = code.index(maximum(ceil_divide(tiles, max(CHUNK_BYTES // tile_bytes, 1)), 1))
         cycles = greatest(self.rows) * layout.rows * greatest(self.depth) / lanes / 2
 
         with code.tasks(chunks, groups, cycles=cycles) as (chunk, group):
@@ -202,16 +247,16 @@ class CpuBlockProduct(CpuWork):
             codes = [
                 (start * layout.words + place[1]) * 4 for start, place in zip(right, places, strict=True)
             ]
-            sums = self._sums(code, left, codes, [after_codes(start, _EXCESS, "int32") for start in left])
+            sums = self._sums(code, left, codes, [after_codes(start, EXCESS, "int32") for start in left])
             own = [start + place[1] for start, place in zip(right, places, strict=True)]
             scales = [code.let(layout.scales(code, start, lanes)) for start in own]
             zeros = [code.let(-layout.zeros(code, start, lanes)) for start in own if layout.has_zeros]
             for number_, start in enumerate(left):
-                scale = after_codes(start, _SCALE, "float32")
+                scale = after_codes(start, SCALE, "float32")
                 for place, total in enumerate(totals[number_ // self.digits]):
                     value = tirx.Mul(convert(sums[number_][place], "float32"), scale)
                     if zeros:
-                        value = maths.multiply_add(zeros[place], after_codes(start, _SUM, "float32"), value)
+                        value = maths.multiply_add(zeros[place], after_codes(start, SUM, "float32"), value)
                     total.set(maths.multiply_add(value, scales[place], total.value))
         return [[total.value for total in each] for each in totals]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from crossdeploy.config import reader
+from crossdeploy.config import events
 from crossdeploy.config.schema import load_schema
 
 PAGE = Path(__file__).with_name("yaml.md")
@@ -27,8 +27,8 @@ Generated from the JSON Schemas in `crossdeploy/config/schemas/`, which editors 
   `system_libraries` adds. `source`, `sysroot` and `libc` are replaced whole. `fallback` is never inherited.
 - A value is read as its key asks: `2.30` stays 2.30, `no` stays text where text is wanted, and `010` is ten.
   A single value may stand for a list. A key that is given twice is an error.
-- Files are UTF-8 or UTF-16, of at most {reader.MAX_BYTES >> 20} MiB, {reader.MAX_DEPTH} levels
-  and {reader.MAX_VALUES:,} values.
+- Files are UTF-8 or UTF-16, of at most {events.MAX_BYTES >> 20} MiB, {events.MAX_DEPTH} levels
+  and {events.MAX_VALUES:,} values.
 """
 
 

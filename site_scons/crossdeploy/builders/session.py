@@ -81,6 +81,7 @@ class Session:
         self._announced: set[str] = set()
         self._build_lock: int | None = None
         self._locking = threading.Lock()
+        digests.recall(self._memo)  # for the YAML files, which are read before the folder is claimed
         self._open_store(relock)
         self._accept_licenses()
 

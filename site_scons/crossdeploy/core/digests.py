@@ -61,7 +61,7 @@ def file_digest(path: os.PathLike[str] | str) -> str:
     return _remembered(name, name, _sha256)
 
 
-def scanned(file: str, scan: Callable[[str], list[str]]) -> list[str]:
+def scanned(file: str, scan: Callable[[str], Fact]) -> Fact:
     """Return what a scan of a file finds, such as its includes. The scan must read nothing else."""
     return _remembered(file, f"{file}\0{_version_of(scan.__code__.co_filename)}", scan)
 

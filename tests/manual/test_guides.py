@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shutil
+import subprocess
 from pathlib import Path
 
 import onnx
@@ -12,7 +13,8 @@ from PIL import Image
 
 from crossdeploy.config.documents import Catalog
 from crossdeploy.config.model import load_model
-from manual.reader import follow
+from crossdeploy.core.elf import read_elf
+from manual.reader import commands, follow
 from support import models
 from support.downloads import cat_photo, store
 from support.miniature import BOARD, miniature
@@ -114,6 +116,24 @@ def speed(project):
     small_resnet(project, "host")
 
 
+@guide("docs/variants.md")
+def variants(project):
+    shutil.copytree(project.shared.bundle("linux-x86_64"), project.folder, dirs_exist_ok=True)
+    return {"cortex-a53": "x86-64-v2", "bin/my-program": "bin/model_run"}
+
+
+@guide("docs/gpu.md")
+def gpu(project):
+    small_resnet(project, "linux-arm64")
+    devices = project.shared.bundle("host", "tiny", "backend=vulkan") / "bin/model_run"
+    return {"$ bin/model_run": f"$ '{devices}'"}
+
+
+@guide("docs/split.md")
+def split(project):
+    models.detector(project.warm("host").folder / "models")
+
+
 @guide("docs/model-run.md")
 def model_run(project):
     shutil.copytree(project.shared.bundle("host"), project.folder, dirs_exist_ok=True)
@@ -126,6 +146,21 @@ def devices(project):
     small_resnet(project, "host")
     elsewhere = f"echo 'device_dir: {project.folder}/board' >> targets/pi.yaml"
     return {"device=ssh://pi@raspberrypi": f"device=local && {elsewhere}"}
+
+
+@guide("docs/debugging.md")
+def debugging(project):
+    small_resnet(project, "linux-arm64")
+    page = (REPOSITORY / "docs/debugging.md").read_text()
+    project.write("typed", "".join(re.findall(r"^\(gdb\) (.*\n)", page, re.M)) + "delete\ncontinue\n")
+    library = project.shared.bundle("linux-arm64") / "lib/libtvm_runtime.so"
+    symbols = subprocess.check_output(["readelf", "-W", "--dyn-syms", library], text=True)
+    address = re.search(r": (\w+) .* cd_model_run\b", symbols)[1]
+    project.write(
+        "crash.txt", f"#00 pc {address}  /data/{library.name} (BuildId: {read_elf(library).build_id})\n"
+    )
+    project.shared.bundle("host-gcc", "", "variant=asan")
+    return {"sconsw debug ": "sconsw debug script=typed ", "linux-arm64-gcc": "host-gcc"}
 
 
 @guide("docs/releases.md")
@@ -194,3 +229,11 @@ def test_the_tutorial_shows_what_resnet18_gives(project):
     Image.open(cat_photo()).save(folder / "cat.jpg", quality=95)
     stand_ins = {"/tmp/board": str(project.folder / "board")}
     assert_output_is_as_shown(follow("docs/tutorial.md", project, stand_ins, SKIPPED))
+
+
+def test_no_guide_is_left_out():
+    index = (REPOSITORY / "docs/README.md").read_text()
+    listed = re.findall(r"\]\(([\w-]+\.md)\)", index.partition("## How-to guides")[2].partition("\n## ")[0])
+    assert len(listed) > 20
+    for page in {f"docs/{name}" for name in listed} - GUIDES.keys():
+        assert [line for line in commands(page) if not any(part in line for part in SKIPPED)] == [], page

@@ -7,7 +7,6 @@ import argparse
 import json
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -56,7 +55,7 @@ def time_once(bundle: Path, model: str) -> tuple[float, float]:
     files = bundle / "lib/libtvm_runtime.so", bundle / f"models/{model}.so"
     opening = subprocess.check_output([sys.executable, "-IS", "-c", TIME_AN_OPEN, *files])
     run = [bundle / "bin/model_run", "--json", "--threads=1", "--warmup=2", "--repeat=5"]
-    return float(opening), json.loads(subprocess.check_output(run))["median_ms"]
+    return float(opening), json.loads(subprocess.check_output(run))["min_ms"]
 
 
 def compare(subject: str, units: list[str], varied: tuple[float, ...], single: tuple[float, ...]) -> None:
@@ -88,11 +87,9 @@ def main() -> None:
                 words = "-j1", f"model={model}", f"precision={precision}"
                 bundles = [project.build(f"target={target}", *words) for target in targets]
                 rounds = [[time_once(bundle, name) for bundle in bundles] for _ in range(ROUNDS)]
-                medians = [
-                    tuple(map(statistics.median, zip(*each, strict=True)))
-                    for each in zip(*rounds, strict=True)
-                ]
-                compare(subject, ["ms to open", "ms to run"], *medians)
+                # Other work on the machine only ever adds time.
+                least = [tuple(map(min, zip(*each, strict=True))) for each in zip(*rounds, strict=True)]
+                compare(subject, ["ms to open", "ms to run"], *least)
 
 
 if __name__ == "__main__":

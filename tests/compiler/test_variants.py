@@ -8,6 +8,7 @@ import pytest
 
 from compiler import cases, harness
 from compiler.test_kernels import NEON, seeds
+from crossdeploy.compiler.codegen import llvm
 from crossdeploy.compiler.codegen.weights_file import WeightsFile
 from crossdeploy.compiler.cpu import pipeline
 from crossdeploy.compiler.cpu.machine import SharedLayout, describe
@@ -128,3 +129,20 @@ def test_records_apply_to_their_own_cpu_and_cost_no_weights(tmp_path, capsys):
     assert tuned_size <= size
     assert report_tuning(variants) == []
     assert "1 kernels, from" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("core", "flags", "has_matrices"),
+    [
+        ("neoverse-n2", ("asimddp", "asimdhp"), False),
+        ("generic", ("asimddp", "asimdhp", "i8mm", "sve"), True),
+    ],
+)
+def test_an_arm_build_machine_has_what_its_kernel_reports(core, flags, has_matrices, monkeypatch):
+    monkeypatch.setattr(llvm.codegen, "llvm_get_system_cpu", lambda: core)
+    target = llvm.llvm_target(
+        Cpu(arch="aarch64", triple="aarch64-linux-gnu", name="native", native_flags=flags)
+    )
+    machine = describe(target)
+    assert (machine.dot.group, machine.half_arithmetic, bool(machine.matrix_dot)) == (4, True, has_matrices)
+    assert "neon" in (features := llvm.cpu_features(target)) and "sve" not in features

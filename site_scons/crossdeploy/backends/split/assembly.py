@@ -79,8 +79,10 @@ class Assembler:
         if varied := [part.facts for part in self.all_parts() if "cpu_variants" in part.facts]:
             # The model has code of its own for a variant if any part has.
             in_each_part = zip(*(facts["cpu_variants"] for facts in varied), strict=True)
-            described["cpu"] = varied[0]["cpu"]
-            described["cpu_variants"] = [max(same, key=lambda x: x["module"]) for same in in_each_part]
+            variants = [max(same, key=lambda x: x["module"]) for same in in_each_part]
+            # The runtime looks for a variant that is asked for at every level of the description.
+            for level in (described, *self.splits):
+                level.update(cpu=varied[0]["cpu"], cpu_variants=variants)
         write_json(self.objects / "description.json", described)
 
 

@@ -59,6 +59,7 @@ _HOPELESS = 1.6  # a peer that takes this many times the best peer's time gets n
 
 
 def peer_session(file: Path, threads: int) -> onnxruntime.InferenceSession:
+    """For benchmarks that time ONNX Runtime alone, in their own process."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     # Otherwise the OCR detector's subnormal weights would slow it several times over.
@@ -280,7 +281,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help=f"all by default: {', '.join(known)}")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--threads", type=int, nargs="*", default=[1, 2], help="with none, only build")
-    parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--json", type=Path, default=WORK / "inference.json", help="where the results go")
     parser.add_argument("--costs", action="store_true", help="also time the compiler")
     parser.add_argument(

@@ -226,14 +226,13 @@ class CpuProduct(CpuWork):
                 def weights(step: Size, opening: bool) -> list[Expr]:
                     if (
                         opening
-                        and rows_first
                         and (ahead := self._next_tile(code, left, row, height, block, step)) is not None
                     ):
                         code.prefetch(left, base + ahead)
                     if not reader:
                         start = code.index(matrix + offset(self.right.axes[1], turn * extent(block) + step))
                         return [code.load(right, start + column, lanes) for column in columns]
-                    if most_tiles > 1 and not rows_first and opening:
+                    if most_tiles > 1 and opening and (not rows_first or code.is_large(right)):
                         reader.prefetch(index, step)
                     return reader.vectors(step)
 

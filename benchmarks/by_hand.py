@@ -22,6 +22,8 @@ def write_project(folder: Path, commands: list[dict[str, Any]], exports: Path) -
     lines = ["cmake_minimum_required(VERSION 3.20)", "project(by_hand C CXX)"]
     for command in commands:
         source = Path(command["file"])
+        if source.parent.name == "libcxx":
+            continue  # by hand, the toolchain's own C++ library is linked
         words = command["arguments"][1:]
         flags = words[: words.index("-c")]
         target = (

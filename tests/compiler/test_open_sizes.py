@@ -46,7 +46,7 @@ class Compiled:
         module, refused = import_model(self.prepared, {})
         assert not refused
         self.stages = {}
-        self.executable = pipeline.build(module, harness.target(), self.stages.__setitem__)
+        self.executable = pipeline.build(module, harness.target(), on_stage=self.stages.__setitem__)
         self.main = relax.VirtualMachine(self.executable, tvm.cpu())["main"]
 
     def _array(self, item, sizes):

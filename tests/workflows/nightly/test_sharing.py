@@ -16,7 +16,7 @@ from support.server import free_port
 
 pytestmark = pytest.mark.ci
 
-UNITS = 4  # of the miniature runtime: its library, two programs, and the stack's canary
+UNITS = 7  # the miniature runtime's, with its three of libc++
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ class Stored:
 
 
 @dataclass(frozen=True)
-class Launch:
+class PlannedCall:
     """A call of a kernel whose code is not written yet, so that a target may still join it with others."""
 
     kernel: KernelSpec
@@ -93,7 +93,7 @@ class Lowering(ABC):
         self._library, self._nodes = library, nodes
         self._groups = fusion.fuse(nodes, library.traits.most_loads)
         self._tensors: dict[Node, Stored] = {}
-        self._bindings: list[Launch | relax.Binding] = []
+        self._bindings: list[PlannedCall | relax.Binding] = []
         self._launched: set[relax.Expr] = set()  # the results of our own kernels
         self._members: Sequence[Node] = ()  # of what is being lowered
 
@@ -113,12 +113,12 @@ class Lowering(ABC):
                 self._tensors[node] = Stored(self._compute(node, view, _storage(node.size, node.dtype)), view)
         return [
             self._library.call(x.kernel, x.values, x.into, x.layers, x.weights, x.result)
-            if isinstance(x, Launch)
+            if isinstance(x, PlannedCall)
             else x
             for x in self._joined(self._bindings)
         ]
 
-    def _joined(self, steps: list[Launch | relax.Binding]) -> list[Launch | relax.Binding]:
+    def _joined(self, steps: list[PlannedCall | relax.Binding]) -> list[PlannedCall | relax.Binding]:
         return steps
 
     def _lower(self, node: Node) -> None:
@@ -236,7 +236,7 @@ class Lowering(ABC):
         read = (x for node in self._members for x in node.inputs if isinstance(x, Weight) and x.name)
         weights = [f"{weight.name} ({weight.format})" for weight in read]
         result = self._library.result_of(kernel)
-        self._bindings.append(Launch(kernel, values, into, layers, weights, result))
+        self._bindings.append(PlannedCall(kernel, values, into, layers, weights, result))
         self._launched.add(result)
         return result
 

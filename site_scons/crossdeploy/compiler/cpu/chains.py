@@ -8,7 +8,7 @@ from typing import TypeAlias
 from tvm import relax
 
 from crossdeploy.compiler.codegen.kernel import KernelSpec
-from crossdeploy.compiler.codegen.lowering import Launch
+from crossdeploy.compiler.codegen.lowering import PlannedCall
 from crossdeploy.compiler.cpu.kernels.chain import CpuChain, Stage
 from crossdeploy.compiler.cpu.kernels.product import CpuProduct
 from crossdeploy.compiler.cpu.kernels.window import CpuWindow
@@ -16,7 +16,7 @@ from crossdeploy.compiler.cpu.machine import Machine
 from crossdeploy.compiler.ir.formula import Access
 from crossdeploy.compiler.ir.views import View
 
-Step: TypeAlias = Launch | relax.Binding
+Step: TypeAlias = PlannedCall | relax.Binding
 
 
 def join_chains(steps: Sequence[Step], machine: Machine) -> list[Step]:
@@ -33,16 +33,16 @@ def join_chains(steps: Sequence[Step], machine: Machine) -> list[Step]:
 
 
 def _read_by(step: Step) -> list[relax.Expr]:
-    if isinstance(step, Launch):
+    if isinstance(step, PlannedCall):
         return [value for value in (*step.values, step.into) if isinstance(value, relax.Var)]
     return list(relax.analysis.free_vars(step.value))
 
 
-def _handed_on(steps: Sequence[Step], reads: Counter[relax.Expr]) -> list[Launch]:
+def _handed_on(steps: Sequence[Step], reads: Counter[relax.Expr]) -> list[PlannedCall]:
     """The first steps, as far as they are a product, a window and a product that only feed each other."""
-    run: list[Launch] = []
+    run: list[PlannedCall] = []
     for step, kind in zip(steps, (CpuProduct, CpuWindow, CpuProduct), strict=False):
-        if not isinstance(step, Launch) or not isinstance(step.kernel.work, kind) or step.kernel.symbols:
+        if not isinstance(step, PlannedCall) or not isinstance(step.kernel.work, kind) or step.kernel.symbols:
             break
         work = step.kernel.work
         if isinstance(work, CpuProduct) and not (work.packed and work.left.shape[0] == 1):
@@ -53,7 +53,7 @@ def _handed_on(steps: Sequence[Step], reads: Counter[relax.Expr]) -> list[Launch
     return run
 
 
-def _only_passes_on(source: Launch, reader: Launch, reads: Counter[relax.Expr]) -> bool:
+def _only_passes_on(source: PlannedCall, reader: PlannedCall, reads: Counter[relax.Expr]) -> bool:
     """Whether the reader takes the whole result, laid out plainly, and nothing else does."""
     formula, work = source.kernel.formula, reader.kernel.work
     plain = Access.of(formula.output.slot, View.dense((formula.rows, formula.width)), 1)
@@ -72,7 +72,7 @@ def _only_passes_on(source: Launch, reader: Launch, reads: Counter[relax.Expr]) 
     return seen == plain
 
 
-def _joined(run: Sequence[Launch], machine: Machine) -> tuple[float, int, Launch] | None:
+def _joined(run: Sequence[PlannedCall], machine: Machine) -> tuple[float, int, PlannedCall] | None:
     """Return the cycles that it saves, how many launches it stands for, and the one launch."""
     kernels, last = [launch.kernel for launch in run], run[-1]
     stages = [Stage(k.work, k.tiling, k.formula, k.parameters[-1].element_type) for k in kernels]

@@ -8,7 +8,7 @@ from tvm import relax, tirx
 
 from crossdeploy.compiler.codegen.kernel import KernelSpec, KernelWork, Parameter
 from crossdeploy.compiler.codegen.library import Chooser, KernelLibrary
-from crossdeploy.compiler.codegen.lowering import Launch, Lowering, Stored, matrices, weights_of
+from crossdeploy.compiler.codegen.lowering import Lowering, PlannedCall, Stored, matrices, weights_of
 from crossdeploy.compiler.cpu.chains import join_chains
 from crossdeploy.compiler.cpu.kernels import block_weights, rows
 from crossdeploy.compiler.cpu.kernels.attention import SCORES, CpuAttention
@@ -83,7 +83,7 @@ class CpuLowering(Lowering):
     def bindings(self) -> list[relax.Binding]:
         return self._tied.shared(super().bindings())
 
-    def _joined(self, steps: list[Launch | relax.Binding]) -> list[Launch | relax.Binding]:
+    def _joined(self, steps: list[PlannedCall | relax.Binding]) -> list[PlannedCall | relax.Binding]:
         return join_chains(steps, self._machine)
 
     def work(self, anchor: Anchor, values: list[relax.Expr]) -> tuple[KernelWork, Any]:

@@ -27,7 +27,7 @@ _WEIGHT_TYPES = ("float32", "float16", "int8")
 
 
 @dataclass(kw_only=True)
-class Variant:
+class CpuVariant:
     cpu: Cpu
     target: tvm.target.Target
     machine: Machine
@@ -61,14 +61,14 @@ class _Code:
         return self.instructions == other.instructions and tvm_ffi.structural_equal(self.code, other.code)
 
 
-def variants_of(cpu: Cpu, tuning: Path | None, precision: str) -> list[Variant]:
+def variants_of(cpu: Cpu, tuning: Path | None, precision: str) -> list[CpuVariant]:
     """Return the CPU itself, and then its variants."""
     variants = []
     for each in (cpu, *cpu.variants):
         target = llvm_target(each)
         picks = Picks.recorded(tuning, Scope(str(target.attrs["mcpu"]), precision))
         machine = replace(describe(target), first_methods=picks.first_methods)
-        variants.append(Variant(cpu=each, target=target, machine=machine, picks=picks))
+        variants.append(CpuVariant(cpu=each, target=target, machine=machine, picks=picks))
     if lanes := _shared_lanes(variants):
         shared = SharedLayout(lanes, max(each.machine.dot.group for each in variants))
         for variant in variants:
@@ -76,7 +76,7 @@ def variants_of(cpu: Cpu, tuning: Path | None, precision: str) -> list[Variant]:
     return variants
 
 
-def _shared_lanes(variants: Sequence[Variant]) -> Mapping[str, int]:
+def _shared_lanes(variants: Sequence[CpuVariant]) -> Mapping[str, int]:
     def lanes(machine: Machine, dtype: str) -> int:
         return machine.lanes("float16" if dtype == "float16" and machine.half_arithmetic else "int32", 64)
 
@@ -88,7 +88,7 @@ def _shared_lanes(variants: Sequence[Variant]) -> Mapping[str, int]:
 
 
 def compile_variants(
-    module: tvm.IRModule, variants: Sequence[Variant], weights: WeightsFile, out: Path, on_stage: StageHook
+    module: tvm.IRModule, variants: Sequence[CpuVariant], weights: WeightsFile, out: Path, on_stage: StageHook
 ) -> None:
     """Write the objects of the model's library, and set each variant's `module`."""
 
@@ -122,7 +122,7 @@ def compile_variants(
         write_objects({number: job.result() for number, job in bytecode.items()}, weights, out)
 
 
-def report_tuning(variants: Sequence[Variant]) -> list[Path]:
+def report_tuning(variants: Sequence[CpuVariant]) -> list[Path]:
     """As `Picks.report`. Records for one of the CPUs are enough."""
     tuned = [each.picks for each in variants if each.picks.found]
     reporting = [picks for picks in tuned if picks.offered] or tuned[:1] or [variants[0].picks]
@@ -148,7 +148,7 @@ def _tensor_types(module: tvm.IRModule) -> list[str]:
 
 
 def _borrowing(
-    module: tvm.IRModule, variant: Variant, lenders: Sequence[Variant], suffix: str
+    module: tvm.IRModule, variant: CpuVariant, lenders: Sequence[CpuVariant], suffix: str
 ) -> tvm.IRModule:
     """Keep only the kernels that no lender has, under names that end in `suffix`."""
     module, own = module.clone(), {}

@@ -16,7 +16,7 @@ import numpy as np
 from crossdeploy.compiler.cpu.kernels import tile
 from crossdeploy.compiler.cpu.kernels.code import Expr, TirWriter, tile_start
 from crossdeploy.compiler.cpu.kernels.product import CpuProduct
-from crossdeploy.compiler.cpu.kernels.window import CpuWindow, Part
+from crossdeploy.compiler.cpu.kernels.window import CpuWindow, WindowPart
 from crossdeploy.compiler.cpu.kernels.work import CpuWork
 from crossdeploy.compiler.cpu.machine import Machine
 from crossdeploy.compiler.ir.formula import Access, Formula
@@ -208,7 +208,7 @@ class CpuChain(CpuWork):
                     self._multiply(code, expand, box, slab, box.rows_of(expand.work.left), image)
 
                 box = Box(wholes[1], (batch, y, 0, channel), (1, tiling.band, across, tiling.slab))
-                part = Part(code.index(top - start), channel, fixed(channels))
+                part = WindowPart(code.index(top - start), channel, fixed(channels))
                 work = replace(
                     self._window,
                     image=image.permute([0, 3, 1, 2]),

@@ -38,7 +38,7 @@ class WindowTiling:
 
 
 @dataclass(frozen=True)
-class Part:
+class WindowPart:
     """Places an image that may hold only some of a layer's rows and channels."""
 
     top: Size  # its row under the first tap of the first position; below 0, that is padding
@@ -103,9 +103,9 @@ class CpuWindow(CpuWork):
         return dict(sorted(readers.items()))
 
     def emit(self, code: TirWriter, tiling: WindowTiling, formula: Formula) -> None:
-        self.emit_part(code, tiling, formula, Part(-self.sliding.before[0], 0, self._channels))
+        self.emit_part(code, tiling, formula, WindowPart(-self.sliding.before[0], 0, self._channels))
 
-    def emit_part(self, code: TirWriter, tiling: WindowTiling, formula: Formula, part: Part) -> None:
+    def emit_part(self, code: TirWriter, tiling: WindowTiling, formula: Formula, part: WindowPart) -> None:
         work = replace(self, sum_type=self.input_type(code.machine, self.sum_type))
         for pixels in code.tile_sizes(tiling.pixels, self.sliding.positions[1]):
             narrowed = tiling if pixels == tiling.pixels else replace(tiling, pixels=1, vectors=1)
@@ -118,7 +118,7 @@ class CpuWindow(CpuWork):
         )
         return "float32" if integers and machine.dot.intrinsic and not machine.multiplies_by_lane else stored
 
-    def _emit(self, code: TirWriter, tiling: WindowTiling, formula: Formula, part: Part) -> None:
+    def _emit(self, code: TirWriter, tiling: WindowTiling, formula: Formula, part: WindowPart) -> None:
         batches, channels = self.image.shape[0], self._channels
         sliding, (rows, positions) = self.sliding, self.sliding.positions
         lanes = code.machine.lanes(self.sum_type, channels)
@@ -172,7 +172,7 @@ class CpuWindow(CpuWork):
                 row = code.index((batch * rows + y) * positions + position)
                 write_tile(code, formula, tile, tiling.pixels, row, starts)
 
-    def _rows_of_taps(self, code: TirWriter, top: Size, part: Part) -> tuple[Size, Size]:
+    def _rows_of_taps(self, code: TirWriter, top: Size, part: WindowPart) -> tuple[Size, Size]:
         """The first row of taps that does not fall on padding, and how many do not."""
         sliding, height = self.sliding, self.image.shape[2]
         if part.top == 0 and greatest(sliding.spans[0] - height) <= 0:

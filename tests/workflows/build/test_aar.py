@@ -165,7 +165,7 @@ def test_the_manifest_asks_for_opencl_and_for_a_vendors_library(project, env, li
             archive.namelist()
         )
         shown = linked_manifest(archive.extract("AndroidManifest.xml", tmp_path))
-    names = re.findall(r'name\(\w+\)="(.*?)"', shown)
+    names = re.findall(r':name\(\w+\)="(.*?)"', shown)
     assert {"libOpenCL.so", "libOpenCL-pixel.so", "libdsp.so"} <= set(names) and "/" not in "".join(names)
     assert len(re.findall(r"required\(\w+\)=false", shown)) == len(names)
 

@@ -9,6 +9,8 @@ import pytest
 
 from compiler import cases, harness
 from crossdeploy.compiler.cpu import machine, pipeline
+from crossdeploy.compiler.cpu.kernels.code import TirWriter
+from crossdeploy.core.sizes import greatest
 from support.models import make_model, node
 
 NEON = harness.target("cortex-a53", "aarch64-linux-gnu")
@@ -69,6 +71,23 @@ def test_the_largest_integer_sums_do_not_overflow(channels, monkeypatch):
     executable = harness.build(model)
     assert "winograd" in executable.as_text()
     harness.assert_close(harness.run(executable, feed), harness.reference(model, feed), 1e-5)
+
+
+def test_prefetches_stay_inside_their_buffers(monkeypatch):
+    """Beyond a buffer, each would walk the page tables."""
+    overruns = []
+
+    def prefetch(code, buffer, index):
+        overruns.append(greatest(index) + 1 - int(buffer.shape[0]))
+
+    monkeypatch.setattr(TirWriter, "prefetch", prefetch)
+    g = cases.Graph(0)
+    scores = g.op("MatMul", g.input(1, 400, 64), g.input(1, 64, 400))
+    attention = g.op("MatMul", g.op("Softmax", scores, axis=-1), g.input(1, 400, 64))
+    product = g.op("MatMul", g.input(200, 768), g.weight(768, 320))
+    winograd = g.op("Conv", g.input(1, 64, 16, 16), g.weight(64, 64, 3, 3))
+    harness.build(g.model(attention, product, winograd))
+    assert len(overruns) >= 5 and max(overruns) <= 0
 
 
 def test_functions_over_their_whole_range():

@@ -104,6 +104,7 @@ class TirWriter:
         self._given = set(symbols)
         self._shares_work = False  # whether this point is inside a loop that the threads share
         self._blocks: list[list[tirx.Stmt]] = [[]]
+        self._lengths: list[tuple[tirx.Buffer, Size]] = []
         self.buffers = [self._flat(product(p.shape), p.element_type) for p in parameters]
         sizes = (typical(product(p.shape)) * np.dtype(p.dtype).itemsize for p in parameters)
         self._large = [flat for flat, size in zip(self.buffers, sizes, strict=True) if size > _LARGE_BYTES]
@@ -180,6 +181,14 @@ class TirWriter:
     def is_large(self, buffer: tirx.Buffer) -> bool:
         """Whether it is an operand that may not be in the second-level cache when it is wanted."""
         return any(buffer.same_as(each) for each in self._large)
+
+    def kept_inside(self, buffer: tirx.Buffer, start: Size, span: Size) -> Size:
+        """Move a run of prefetches back to end within its buffer.
+
+        The pages beyond it may not be mapped yet, and each try at one would walk the page tables.
+        """
+        length = next(length for each, length in self._lengths if each.same_as(buffer))
+        return self.index(minimum(start, length - span))
 
     def prefetch(self, buffer: tirx.Buffer, index: Size) -> None:
         read, second_level, data = 0, 2, 1
@@ -260,7 +269,9 @@ class TirWriter:
         return first if lanes == 1 else tirx.Ramp(first, self.integer(stride, width), lanes)
 
     def _flat(self, size: Size, dtype: str) -> tirx.Buffer:
-        return tirx.decl_buffer([self.integer(size, 64)], dtype, "b", layout=None)
+        buffer = tirx.decl_buffer([self.integer(size, 64)], dtype, "b", layout=None)
+        self._lengths.append((buffer, size))
+        return buffer
 
     def _close(self) -> tirx.Stmt:
         statements = self._blocks.pop() or [tirx.Evaluate(0)]

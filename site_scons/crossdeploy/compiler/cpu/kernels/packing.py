@@ -167,9 +167,10 @@ class PanelReader:
         following = self._first + self._length // self._parts
         if streams > 1:
             stored, following = stored + following // panel.steps * streams, following % panel.steps
-        ahead = (tile_number // streams * self._length + step) * self._pace
-        start = panel.stored_start(stored) + following * panel.packing.step_size
-        self._code.prefetch(panel.buffer, start + ahead)
+        block = panel.stored_start(stored) + following * panel.packing.step_size
+        span = self._length * self._pace
+        start = self._code.kept_inside(panel.buffer, block + tile_number // streams * span, span)
+        self._code.prefetch(panel.buffer, start + step * self._pace)
 
     def _copy_block(self, copy: Expr) -> None:
         code, together, width = self._code, 2 if self._in_pairs else 1, len(self._starts) * self._loaded

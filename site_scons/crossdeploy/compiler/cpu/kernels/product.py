@@ -92,13 +92,11 @@ class CpuProduct(CpuWork):
     def _tiling(
         self, machine: Machine, height: int, breadth: int, depth: float, chunking: float
     ) -> ProductTiling:
-        batches, count, length = (max(typical(size), 1) for size in self.left.shape)
+        batches, count, _ = (max(typical(size), 1) for size in self.left.shape)
         step_bytes = breadth * self.lanes(machine) * np.dtype(self.right_type).itemsize
         step_bytes *= tile.group_of(machine, self.left_type)
         tiles = math.ceil(count / height)
-        row_bytes = min(length, typical(self.left.axes[1][-1][1]) if count > 1 else 1)
-        row_bytes *= np.dtype(self.left_type).itemsize
-        chunks = max(math.ceil(count * row_bytes / _CHUNK_BYTES), math.ceil(tiles / 32))
+        chunks = max(math.ceil(self._left_bytes / _CHUNK_BYTES), math.ceil(tiles / 32))
         # Threads get equal runs of tasks, so there must be many, or a number that divides well.
         others = batches * math.ceil(typical(self.width) / (breadth * self.lanes(machine)))
         while chunks < tiles // 2 and others * chunks < _ENOUGH_TASKS and others * chunks % 4:
@@ -122,6 +120,13 @@ class CpuProduct(CpuWork):
         return self.packing(machine, tiling).pack(weights)
 
     @property
+    def _left_bytes(self) -> int:
+        """Of one matrix, typically. The windows of a convolution overlap."""
+        _, count, length = (max(typical(size), 1) for size in self.left.shape)
+        stride = typical(self.left.axes[1][-1][1]) if count > 1 else 1
+        return count * min(length, stride) * np.dtype(self.left_type).itemsize
+
+    @property
     def _run(self) -> int:
         """How much of the depth is contiguous in the left operand."""
         return fixed(self.left.axes[2][-1][0]) if self.left.axes[2] else 1
@@ -140,16 +145,18 @@ class CpuProduct(CpuWork):
         blocks, block = _split(_in_groups(self.left.axes[2], unit), max(most * group // unit, 1))
         return blocks, block if unit == group else join([block, ((unit // group, group),)])
 
-    def _next_tile(
-        self, code: TirWriter, left: Expr, row: Size, height: int, block: Axis, step: Size
-    ) -> Size | None:
-        """Where to prefetch at each step, so that the next tile finds its rows of a large operand at hand."""
+    def _prefetch_next_tile(
+        self, code: TirWriter, left: Expr, base: Size, row: Size, height: int, block: Axis, step: Size
+    ) -> None:
+        """Fetch a little at each step, so that the next tile finds its rows of a large operand at hand."""
         stride, along = stride_of(self.left.axes[1]), stride_of(block)
         if stride is None or along is None or not code.is_large(left):
-            return None
+            return
         if stride == extent(block) * along:
-            return (row + height) * stride + step * along * height
-        return (row + height + step % 8) * stride + step * along
+            span, ahead = height * stride, step * along * height
+        else:
+            span, ahead = 7 * stride + extent(block) * along, step % 8 * stride + step * along
+        code.prefetch(left, code.kept_inside(left, base + (row + height) * stride, span) + ahead)
 
     def emit(self, code: TirWriter, tiling: ProductTiling, formula: Formula) -> None:
         self.emit_rows(code, tiling, formula, code.buffers[:2], 0)
@@ -182,8 +189,10 @@ class CpuProduct(CpuWork):
         tiles, panels = ceil_divide(count, height), ceil_divide(self.width, lanes * breadth)
         chunks, most_tiles = chunks_of(tiles, tiling.chunks)
         kept_lanes = min(lanes, greatest(self.width))
-        # The larger operand is the one to read only once, and to divide among the threads.
-        rows_first = typical(count) > typical(self.width)
+        # The larger operand is the one to read only once, and to divide among the threads. But rows that
+        # outgrow the cache would be fetched again for each narrow panel.
+        outgrown = tiling.chunks > 1 and self._left_bytes > _CHUNK_BYTES
+        rows_first = typical(count) > typical(self.width) or outgrown
         grid = (chunks, panels) if rows_first else (panels, chunks)
         each = max(height, 8) * greatest(extent(steps)) / 2 + height * formula.cost
 
@@ -224,11 +233,8 @@ class CpuProduct(CpuWork):
                     prefetch_tile(code, formula, rows, result_row, columns, kept_lanes)
 
                 def weights(step: Size, opening: bool) -> list[Expr]:
-                    if (
-                        opening
-                        and (ahead := self._next_tile(code, left, row, height, block, step)) is not None
-                    ):
-                        code.prefetch(left, base + ahead)
+                    if opening:
+                        self._prefetch_next_tile(code, left, base, row, height, block, step)
                     if not reader:
                         start = code.index(matrix + offset(self.right.axes[1], turn * extent(block) + step))
                         return [code.load(right, start + column, lanes) for column in columns]

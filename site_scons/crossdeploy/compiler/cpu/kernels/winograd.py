@@ -225,7 +225,9 @@ class CpuWinograd(CpuWork):
                         if opening and tiling.chunks == 1:
                             # Fetch the next panel meanwhile, a little at each step.
                             pace = math.ceil(breadth * loaded / (4 * max(typical(groups), 1)))
-                            code.prefetch(code.buffers[1], (panel + 1) * panel_size + (done + step) * pace)
+                            following = (panel + 1) * panel_size + done * pace
+                            following = code.kept_inside(code.buffers[1], following, steps * pace)
+                            code.prefetch(code.buffers[1], following + step * pace)
                         start = code.index((x * steps + step) * (breadth * loaded))
                         return [code.load(block, start + v * loaded, loaded) for v in range(breadth)]
 

@@ -15,6 +15,7 @@
 #include "api/c_api.cc"
 #include "api/cores.cc"
 #include "api/cpu_features.cc"
+#include "api/description.cc"
 #include "api/engine.cc"
 #include "api/handle.cc"
 #include "api/log.cc"

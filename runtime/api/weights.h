@@ -89,6 +89,21 @@ inline void AttachWeights(const Library& library, std::string_view bytes, tvm::f
   }
 }
 
+// Kernels prefetch their weights, and each prefetch from a page that is not mapped yet walks the
+// page tables in vain, which would make a first run several times slower. The weights that are laid
+// out for a kernel are flat. A table keeps its shape, and is paged in only where it is read.
+inline void PageInWeights(const tvm::ffi::Module& module) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const auto& executable =
+      dynamic_cast<const tvm::runtime::vm::VMExecutable&>(*module.operator->());
+  for (const tvm::ffi::Any& constant : executable.constants) {
+    const auto* weight = constant.as<tvm::ffi::TensorObj>();
+    if (weight == nullptr || weight->ndim != 1) continue;
+    const auto* bytes = static_cast<const volatile char*>(weight->data);
+    for (size_t at = 0, size = tvm::ffi::GetDataSize(*weight); at < size; at += page) bytes[at];
+  }
+}
+
 }  // namespace crossdeploy
 
 #endif  // CROSSDEPLOY_API_WEIGHTS_H_

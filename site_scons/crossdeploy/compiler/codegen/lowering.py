@@ -74,7 +74,7 @@ def weights_of(array: np.ndarray) -> relax.Expr:
 
 
 def _constant(array: np.ndarray) -> relax.Expr:
-    """Return the elements in order, with no copy on the way."""
+    """Return the elements in order, with no copy on the way. The runtime pages flat weights in early."""
     tensor = tvm.runtime.empty([array.size], str(array.dtype))
     np.from_dlpack(tensor).reshape(array.shape)[...] = array
     return relax.const(tensor)

@@ -155,7 +155,9 @@ class CpuProduct(CpuWork):
         if stride == extent(block) * along:
             span, ahead = height * stride, step * along * height
         else:
-            span, ahead = 7 * stride + extent(block) * along, step % 8 * stride + step * along
+            # Backwards: rows a power of two apart share a set of the cache, and would evict this tile's.
+            span = 7 * stride + extent(block) * along
+            ahead = step % 8 * stride + (extent(block) - 1 - step) * along
         code.prefetch(left, code.kept_inside(left, base + (row + height) * stride, span) + ahead)
 
     def emit(self, code: TirWriter, tiling: ProductTiling, formula: Formula) -> None:

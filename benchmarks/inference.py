@@ -124,6 +124,7 @@ class Peer:
         ]
         self._log = WORK / f"{name}.log"
         self._process: subprocess.Popen | None = None
+        self._loaded: dict[str, Path] = {}
 
     def ask(self, **request: object) -> float:
         """Raise ChildProcessError if it fails. The next request starts it afresh."""
@@ -132,15 +133,25 @@ class Peer:
                 pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
                 self._process = subprocess.Popen(self._command, text=True, **pipes)
         self._process.send_signal(signal.SIGCONT)
-        print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # then there is no answer either
+            print(json.dumps(request, default=str), file=self._process.stdin, flush=True)
         if not (answer := self._process.stdout.readline()):
             self.close()
             raise ChildProcessError
         self._process.send_signal(signal.SIGSTOP)
         return float(answer)
 
+    def load(self, model: Path, sample: Path, answer: Path) -> None:
+        """Run it once, and save the answer."""
+        self._loaded = {"model": model, "input": sample}
+        self.ask(**self._loaded, output=answer)
+
     def time(self, repeat: int) -> float:
-        return self.ask(repeat=repeat)
+        try:
+            return self.ask(repeat=repeat)
+        except ChildProcessError:
+            # Some crash now and then, after many models in one process. Leaving one out would flatter us.
+            return self.ask(**self._loaded, repeat=repeat)
 
     def close(self) -> None:
         if self._process:
@@ -186,7 +197,7 @@ def race(subject: Subject, peers: dict[str, Peer], threads: int, turns: int) -> 
                 absent[key] = "no conversion"
                 continue
             try:
-                peer.ask(model=file, input=sample, output=answer)
+                peer.load(file, sample, answer)
             except ChildProcessError:
                 absent[key] = "fails to run"
                 continue

@@ -82,6 +82,7 @@ def main(peer: str, threads: str) -> None:
     for request in map(json.loads, sys.stdin):
         if "model" in request:
             run = load(request["model"], np.load(request["input"]), int(threads))
+        if "output" in request:
             np.save(request["output"], run())
         print(milliseconds(run, request["repeat"]) if "repeat" in request else 0, file=answers, flush=True)
 

@@ -57,7 +57,9 @@ def chart(results: dict[str, Any]) -> str:
 def table(results: dict[str, Any]) -> str:
     """Times are those of the first number of threads."""
     models = by_model(results["rows"])
-    threads = [f"Ratio at {row['threads']}" for row in next(iter(models.values()))]
+    threads = [
+        f"Ratio, {row['threads']} thread{'s' * (row['threads'] > 1)}" for row in next(iter(models.values()))
+    ]
     lines = [["Model", "Ours", *PEERS.values(), *threads]]
     lines.append(["---"] * len(lines[0]))
     for name, rows in models.items():

@@ -117,24 +117,30 @@ def test_the_matrix_wins_over_the_sconstructs_defaults(project):
     assert "drop target=" in project.scons("nightly", "target=host", fails=True).output
 
 
-@pytest.mark.parametrize("damaged", ["tiny.onnx", "tiny.yaml"])
-def test_a_failed_cell_leaves_nothing_of_the_night_before(project, damaged):
-    project.warm("host").write("targets/other.yaml", "extends: host\n")
-    project.write("nightly.yaml", "targets: [host, other]\nmodels: tiny\n")
+@pytest.mark.ci  # needs git
+def test_the_page_gives_the_commit_the_date_and_the_times(project):
+    project.warm("host").write("nightly.yaml", "targets: [host]\nmodels: tiny\n")
     for words in (
         ["init"],
         ["-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "--allow-empty", "-m."],
     ):
         subprocess.run(["git", *words], cwd=project.folder, check=True, capture_output=True)
     project.scons("nightly")
-    out = project.folder / "dist"
-    assert (out / "host-tiny.verify.json").exists()
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=project.folder, text=True)[:12]
     assert re.search(
         rf"commit {commit} · started 20.* UTC · took .*Time: build .*, verify ",
-        (out / "index.html").read_text(),
+        (project.folder / "dist/index.html").read_text(),
         re.DOTALL,
     )
+
+
+@pytest.mark.parametrize("damaged", ["tiny.onnx", "tiny.yaml"])
+def test_a_failed_cell_leaves_nothing_of_the_night_before(project, damaged):
+    project.warm("host").write("targets/other.yaml", "extends: host\n")
+    project.write("nightly.yaml", "targets: [host, other]\nmodels: tiny\n")
+    project.scons("nightly")
+    out = project.folder / "dist"
+    assert (out / "host-tiny.verify.json").exists()
     project.write(f"models/{damaged}", "<html>")
     assert "as for host-tiny" in project.scons("nightly", fails=True).output
     assert not list(out.glob("*-tiny*"))

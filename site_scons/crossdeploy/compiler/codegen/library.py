@@ -63,6 +63,10 @@ class KernelLibrary(ABC):
         shape = [self.sizes.expression(size) for size in output.shape]
         return relax.Var(kernel.kind, relax.TensorType(shape, output.dtype))
 
+    def write_weights(self, values: Sequence[relax.Expr]) -> list[relax.Expr]:
+        """Return `values` with a stand-in for each weight, so that its packed copy can be freed."""
+        return list(map(self.weights.take, values) if self.weights else values)
+
     def call(
         self,
         kernel: KernelSpec,
@@ -79,7 +83,7 @@ class KernelLibrary(ABC):
         result = self.result_of(kernel) if result is None else result
         name, ty, work = self._names[key], result.ty, kernel.work
         arguments = [
-            *(map(self.weights.take, values) if self.weights else values),
+            *values,
             *(self.sizes.expression(symbol(s.name, *s.bounds, s.typical)) for s in kernel.symbols),
         ]
         if into is None:

@@ -236,6 +236,7 @@ class Lowering(ABC):
         read = (x for node in self._members for x in node.inputs if isinstance(x, Weight) and x.name)
         weights = [f"{weight.name} ({weight.format})" for weight in read]
         result = self._library.result_of(kernel)
+        values = self._library.write_weights(values)
         self._bindings.append(PlannedCall(kernel, values, into, layers, weights, result))
         self._launched.add(result)
         return result

@@ -47,7 +47,7 @@ class TiedTables:
         )
         output = Access.of(2, View.dense((product(shape[:-1]), shape[-1])), 1)
         kernel = KernelSpec(parameters, Formula((Instruction("anchor"),), output, shape[-1]), work)
-        call = self._library.call(kernel, [indices, packed], None, [node.layer])
+        call = self._library.call(kernel, self._library.write_weights([indices, packed]), None, [node.layer])
         self._replacements[result] = [call, relax.VarBinding(result, call.var)]
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 from typing import Any
 
 _INCLUDED_SOURCE = re.compile(r'^#include ["<](.+\.cc)[">]', re.MULTILINE)
+# What a unit defines to keep libc++ small would otherwise be defined again in each of its files.
+_FOR_LIBCXX = re.compile(r"^#ifdef _LIBCPP_VERSION$.*?^#endif$", re.MULTILINE | re.DOTALL)
 
 
 def write_project(folder: Path, commands: list[dict[str, Any]], exports: Path) -> None:
@@ -52,7 +54,7 @@ def write_project(folder: Path, commands: list[dict[str, Any]], exports: Path) -
 
 def _separate_files(unit: Path, flags: list[str], folder: Path) -> list[Path]:
     """Return a file for each source that a unit includes: the unit, with the other sources left out."""
-    text = unit.read_text()
+    text = _FOR_LIBCXX.sub("", unit.read_text())
     included = _INCLUDED_SOURCE.findall(text)
     if len(included) < 2:
         return [unit]

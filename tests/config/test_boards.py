@@ -233,6 +233,7 @@ def test_listed_cpus_are_those_that_llvm_knows():
 
 
 def test_a_download_for_another_kind_of_build_machine_is_unavailable(tmp_path, monkeypatch):
+    monkeypatch.setenv("CROSSDEPLOY_HOME", str(tmp_path / "home"))  # or it would be in ~/Library
     monkeypatch.setattr("sys.platform", "darwin")
     reason = load_toolchain(Catalog(tmp_path), "ndk-r27d").sources[-1].unconfigured
     assert "is for linux-x86_64, and this machine is macos-" in str(reason)

@@ -5,6 +5,7 @@ Usage: PYTHONPATH=site_scons .venv/bin/python benchmarks/build.py [first-run] [c
 first-run  The README's first command, in fresh clones of HEAD and of the first release, from nothing.
            Then, in those clones, a build with nothing to do, and the size of the runtime without RPC.
 cold       A build with no cache. Downloads and Zig's own libc++ are made ready first, for both sides.
+           We compile the parts of libc++ that we use, so ours is timed with that work and without it.
 no-op      A build with nothing to do, from the working tree.
 many       The same over 10 and 100 bundles.
 """
@@ -13,6 +14,7 @@ from __future__ import annotations
 
 import functools
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -124,6 +126,16 @@ def first_run(root: Path) -> None:
         print(f"the runtime of {bundle} at {commit}: {size / 1e6:.2f} MB")
 
 
+def with_libcxx(folder: Path, built: Path) -> Path:
+    """Return a new project in which only the runtime's parts of libc++ are built."""
+    project(folder)
+    for record in built.glob("build/runtime/*/libcxx-*.step"):
+        copy = folder / record.relative_to(built)
+        shutil.copytree(record.with_suffix(""), copy.with_suffix(""))
+        shutil.copy(record, copy)
+    return folder
+
+
 def cold(root: Path) -> None:
     ready = built_once(root)
     cache = f"cache={root / 'cache'}"
@@ -132,8 +144,11 @@ def cold(root: Path) -> None:
     second = timed(root / "cold", *SCONS, "target=rk3588", "cache=none")[2].count("  compile ")
     runtime, model = baseline(root / "by-hand", ready)
     theirs = runtime + model
+    alike, _, output = timed(with_libcxx(root / "alike", ready), *SCONS, *BUILD, f"{cache}-alike")
+    assert "runtime/libcxx" not in output, output
     print(f"by hand: {theirs:.1f} s (runtime {runtime:.1f}, model {model:.1f})")
     print(f"cold build: {ours:.1f} s, {ours / theirs:.2f}x; largest process {peak / 1e9:.2f} GB")
+    print(f"cold build with libc++ ready: {alike:.1f} s, {alike / theirs:.2f}x")
     print(f"fresh clone, warm cache: {warm:.1f} s, {warm / theirs:.3f}x")
     print(f"a second board of the same ABI compiles {second} units")
 

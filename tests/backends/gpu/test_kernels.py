@@ -128,6 +128,16 @@ def test_selections_and_sizes_that_depend_on_the_data(runtime, api, tmp_path):
     assert_close(harness.run(runtime, model, feed, Gpu(api=api), tmp_path), reference(model, feed), 1e-5)
 
 
+def test_a_size_that_is_read_from_a_tensor_is_used_and_checked(runtime, api, tmp_path):
+    nodes = [node("Relu", "x", "positive"), node("TopK", "positive k", "best places")]
+    feed = {"x": np.random.default_rng(0).random((4, 8), "float32"), "k": np.array([3])}
+    model = make_model(nodes, {name: (x.shape, x.dtype) for name, x in feed.items()}, ["best", "places"])
+    assert_close(harness.run(runtime, model, feed, Gpu(api=api), tmp_path), reference(model, feed), 1e-5)
+    np.save(tmp_path / "model.sample/1.npy", np.array([9]))
+    refused = harness.model_run(runtime, "--model", tmp_path / "model.so", fails=True)
+    assert "a size of 9" in refused.stderr
+
+
 def test_the_same_selections_suit_the_cpu(tmp_path):
     model, feed = selections()
     onnx.save(model, tmp_path / "model.onnx")

@@ -22,6 +22,7 @@ from crossdeploy.compiler.frontend.guard_calls import (
     guard_name,
 )
 
+SIZE_GUARD = "crossdeploy.size_guard"  # marks a function that compares two sizes
 _LONGEST_NUMBER = 20  # characters
 _LABEL_STEP = 128  # bytes, so that most labels are of one length
 # The kind of error, and the words before each of the two sizes.
@@ -89,7 +90,7 @@ def _lower_sizes(
             [[1]], [] if isinstance(label, str) else [label], statement, name="guard", dtype=["int32"]
         )
 
-    on_host = {"tirx.is_host_func": True}
+    on_host = {"tirx.is_host_func": True, SIZE_GUARD: True}
     return builder.normalize(
         builder.call_te(kernel, label, sizes, primfunc_name_hint="guard", primfunc_attrs=on_host)
     )

@@ -8,6 +8,7 @@ from typing import Any
 import tvm
 from tvm import relax, tirx
 
+from crossdeploy.compiler.codegen.guards import SIZE_GUARD
 from crossdeploy.compiler.codegen.library import FINISHED, Chooser, KernelCall
 from crossdeploy.compiler.codegen.llvm import export_objects
 from crossdeploy.compiler.codegen.pipeline import loop_pipeline, schedule_the_rest, use_kernels
@@ -120,13 +121,21 @@ def _with_stopwatch(body: relax.SeqExpr, calls: set[relax.Var], api: str) -> rel
     return relax.SeqExpr([relax.BindingBlock(bindings)], with_output(body, bindings[-1].var))
 
 
+def _trusting_guards(module: tvm.IRModule) -> tvm.IRModule:
+    """A guard of sizes runs on the CPU, and would refuse its unused result for being the GPU's tensor."""
+    guards = {var: function for var, function in module.functions_items() if SIZE_GUARD in function.attrs}
+    module.update(tirx.transform.SkipAssert()(tvm.IRModule(guards)))
+    return module
+
+
 def _loop_pipeline(program: Program) -> tuple[tvm.transform.Pass, Callable, Callable]:
     """Lower as for a CPU, then move the device's functions into `program`, so TVM generates none."""
     lower, finish_host, finish_device = loop_pipeline()
 
     @tvm.transform.module_pass(opt_level=0)
     def take_kernels(module: tvm.IRModule, _: tvm.transform.PassContext) -> tvm.IRModule:
-        functions = dict(sorted(lower(module).functions_items(), key=lambda item: item[0].name_hint))
+        lowered = _trusting_guards(lower(module))
+        functions = dict(sorted(lowered.functions_items(), key=lambda item: item[0].name_hint))
         for var in [var for var, function in functions.items() if _LAUNCH_TAGS in function.attrs]:
             kernel = functions.pop(var)
             try:

@@ -35,9 +35,10 @@ def greedy(model, feed_for, prompt, context=None):
 def listen(model, chunks):
     """Return each chunk's probability of speech, and the resident pages after it."""
     heard, pages = np.ones(len(chunks)), np.ones(len(chunks))
+    memory = Path("/proc/self/statm")  # made once, since making paths grows Python's own tables
     for index, chunk in enumerate(chunks):
         heard[index] = model.run({"input": chunk})["output"].item()
-        pages[index] = Path("/proc/self/statm").read_text().split()[1]
+        pages[index] = memory.read_text().split()[1]
     return heard.tolist(), pages.tolist()
 
 

@@ -97,4 +97,6 @@ def test_silero_streams_and_does_not_grow(project):
         output, state = session.run(None, {"input": chunk, "state": state, "sr": np.array(16000)})
         expected.append(output.item())
     np.testing.assert_allclose(heard, expected, atol=1e-4)
-    assert np.ptp(expected) > 0.3 and pages[-1] == pages[100]
+    assert np.ptp(expected) > 0.3
+    # Allocators touch a page or two late. The smallest block, lost on each run, would take seven.
+    assert pages[-1] - pages[100] <= 4
